@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Where things are, for the scripts that source this file.
+
+FERRY_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+FERRY_CACHE=$(realpath -m "${FERRY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferry}")
+
+export FERRY_ROOT FERRY_CACHE
+export FERRY_ENGINE=$FERRY_CACHE/llama.cpp
+export FERRY_STOCK=$FERRY_CACHE/stock
+export FERRY_MODEL=$FERRY_CACHE/models/SmolLM2-135M-Instruct.gguf
+
+export PATH=$FERRY_CACHE/venv/bin:$PATH
+export PYTHONPATH=$FERRY_ENGINE/gguf-py
+# Importing gguf-py must leave the engine's tree as it was unpacked.
+export PYTHONDONTWRITEBYTECODE=1
+export CMAKE_GENERATOR=Ninja
+
+step() {
+    printf '\n==> %s\n' "$*" >&2
+}
+
+fail() {
+    printf '%s: %s\n' "$(basename "$0")" "$*" >&2
+    exit 1
+}
+
+# require COMMAND WHAT: stops unless COMMAND is installed.
+require() {
+    command -v "$1" >/dev/null || fail "$1 is not on PATH: install $2"
+}
+
+# locked NAME COMMAND...: runs COMMAND while no other script works on that part of the cache.
+locked() {
+    mkdir -p "$FERRY_CACHE/locks"
+    {
+        flock --nonblock 9 || { step "Waiting for another script to finish with: $1" && flock 9; }
+        # A compiler cache's daemon would inherit the lock and never release it.
+        "${@:2}" 9>&-
+    } 9>"$FERRY_CACHE/locks/$1"
+}
