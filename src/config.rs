@@ -1,0 +1,155 @@
+//! Every setting: its name, what it accepts and its default.
+//!
+//! A value that cannot be read never stops the engine. It leaves the default in force and yields a warning.
+#![forbid(unsafe_code)]
+
+use std::ops::RangeInclusive;
+
+/// The most slots that an input ring has.
+pub const MAX_RING_DEPTH: u8 = 4;
+/// The ring's depth where nobody chose one.
+pub const DEFAULT_RING_DEPTH: u8 = 2;
+
+/// Whether a device reads host memory where it lies, instead of an uploaded copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InPlace {
+    /// Where the backend accepts the buffer type.
+    #[default]
+    Auto,
+    /// Also on CUDA and ROCm, from the scheduler's own pinned buffers.
+    On,
+    /// Inputs and results of CPU splits are always uploaded.
+    Off,
+}
+
+/// What a scheduler reads from the environment when it is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SchedSettings {
+    pub debug: Option<u8>,
+    pub debug_realloc: Option<u8>,
+    pub ring_depth: Option<u8>,
+    pub in_place: Option<InPlace>,
+}
+
+impl SchedSettings {
+    pub fn read(source: &mut Source) -> Self {
+        Self {
+            debug: source.get("GGML_SCHED_DEBUG", "0, 1 or 2", level),
+            debug_realloc: source.get("GGML_SCHED_DEBUG_REALLOC", "0, 1 or 2", level),
+            ring_depth: source.get("GGML_SCHED_UMA_RING", "a depth from 0 to 4, on or off", ring_depth),
+            in_place: source.get("FERRY_IN_PLACE", "auto, on or off", in_place),
+        }
+    }
+}
+
+/// The `env_logger` filter in `FERRY_LOG`, if messages are to bypass ggml's log callback.
+pub fn log_filter() -> Option<String> {
+    Source::environment().get("FERRY_LOG", "a filter", |text| {
+        Some(
+            match switch(text) {
+                Some(true) => "info",
+                Some(false) => "off",
+                None => text,
+            }
+            .to_owned(),
+        )
+    })
+}
+
+type Lookup<'a> = Box<dyn Fn(&str) -> Option<String> + 'a>;
+
+/// Where settings come from, with the warnings about those that could not be read.
+pub struct Source<'a> {
+    lookup: Lookup<'a>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(lookup: impl Fn(&str) -> Option<String> + 'a) -> Self {
+        Self { lookup: Box::new(lookup), warnings: Vec::new() }
+    }
+
+    pub fn environment() -> Self {
+        Self::new(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+    }
+
+    /// The value of `name`. `parse` sees it trimmed and in lower case; an empty value counts as unset.
+    pub fn get<T>(&mut self, name: &str, accepts: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let typed = (self.lookup)(name)?;
+        let text = typed.trim().to_lowercase();
+        if text.is_empty() {
+            return None;
+        }
+        let value = parse(&text);
+        if value.is_none() {
+            self.warnings.push(format!("ignoring {name}={typed:?}: it takes {accepts}"));
+        }
+        value
+    }
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "on" | "true" | "yes" | "y" | "enable" | "enabled" => Some(true),
+        "0" | "off" | "false" | "no" | "n" | "disable" | "disabled" => Some(false),
+        _ => None,
+    }
+}
+
+/// A number in `range`, or a switch that stands for `on` or 0.
+fn count(text: &str, range: RangeInclusive<u8>, on: u8) -> Option<u8> {
+    match text.parse() {
+        Ok(number) => range.contains(&number).then_some(number),
+        Err(_) => switch(text).map(|is_on| if is_on { on } else { 0 }),
+    }
+}
+
+fn level(text: &str) -> Option<u8> {
+    count(text, 0..=u8::MAX, 1)
+}
+
+fn ring_depth(text: &str) -> Option<u8> {
+    count(text, 0..=MAX_RING_DEPTH, DEFAULT_RING_DEPTH)
+}
+
+fn in_place(text: &str) -> Option<InPlace> {
+    match text {
+        "auto" => Some(InPlace::Auto),
+        _ => switch(text).map(|on| if on { InPlace::On } else { InPlace::Off }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str, value: &str) -> (SchedSettings, Vec<String>) {
+        let mut source = Source::new(|asked| (asked == name).then(|| value.to_owned()));
+        (SchedSettings::read(&mut source), source.warnings)
+    }
+
+    #[test]
+    fn settings_work_as_people_type_them() {
+        for (typed, depth) in [("3", 3), (" 4\r\n", 4), ("0", 0), ("1", 1), ("TRUE", 2), ("on", 2), ("Off", 0)] {
+            assert_eq!(read("GGML_SCHED_UMA_RING", typed).0.ring_depth, Some(depth), "{typed:?}");
+        }
+        for (typed, mode) in [("AUTO", InPlace::Auto), ("1", InPlace::On), ("Yes", InPlace::On), ("no", InPlace::Off)] {
+            assert_eq!(read("FERRY_IN_PLACE", typed).0.in_place, Some(mode), "{typed:?}");
+        }
+        assert_eq!(read("GGML_SCHED_DEBUG", "on").0.debug, Some(1));
+    }
+
+    #[test]
+    fn a_mistyped_setting_keeps_the_default_and_is_named() {
+        for typed in ["5", "-1", "two", "2x"] {
+            let (settings, warnings) = read("GGML_SCHED_UMA_RING", typed);
+            assert_eq!(settings, SchedSettings::default());
+            assert!(warnings[0].contains("GGML_SCHED_UMA_RING") && warnings[0].contains("0 to 4"), "{warnings:?}");
+        }
+    }
+
+    #[test]
+    fn an_empty_setting_is_unset() {
+        assert_eq!(read("FERRY_IN_PLACE", " "), (SchedSettings::default(), vec![]));
+    }
+}

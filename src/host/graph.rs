@@ -1,0 +1,59 @@
+//! A handle on a `ggml_cgraph`, and graphs that are slices of one.
+
+use super::Tensor;
+use super::raw::RawGraph;
+use std::ffi::c_int;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+handle!(Graph, RawGraph);
+
+/// A graph uid that nobody has had. The engine's meta backend draws its own, counting up from 1.
+pub fn next_uid() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 63);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Graph {
+    /// A copy of the graph's fields.
+    pub fn header(self) -> RawGraph {
+        // SAFETY: the graph is live.
+        unsafe { self.0.read() }
+    }
+
+    pub fn nodes(self) -> impl ExactSizeIterator<Item = Tensor> + DoubleEndedIterator {
+        let header = self.header();
+        // SAFETY: a live graph's first `n_nodes` entries are live tensors.
+        (0..header.n_nodes as usize).map(move |index| unsafe { header.nodes.add(index).read() })
+    }
+
+    pub fn leafs(self) -> impl ExactSizeIterator<Item = Tensor> {
+        let header = self.header();
+        // SAFETY: a live graph's first `n_leafs` entries are live tensors.
+        (0..header.n_leafs as usize).map(move |index| unsafe { header.leafs.add(index).read() })
+    }
+
+    pub fn set_uid(self, uid: u64) {
+        // SAFETY: the graph is live.
+        unsafe { (*self.as_ptr()).uid = uid }
+    }
+}
+
+impl RawGraph {
+    /// Calls `run` with a graph of `nodes`, which a backend may reorder. It keeps this graph's use counts, without
+    /// which a backend fuses nothing.
+    pub fn with_slice<T>(&self, nodes: &[std::cell::Cell<Tensor>], uid: u64, run: impl FnOnce(Graph) -> T) -> T {
+        let mut slice = RawGraph {
+            size: 0,
+            n_nodes: nodes.len() as c_int,
+            n_leafs: 0,
+            nodes: nodes.as_ptr().cast::<Tensor>().cast_mut(),
+            grads: null_mut(),
+            grad_accs: null_mut(),
+            leafs: null_mut(),
+            uid,
+            ..*self
+        };
+        run(Graph(NonNull::from(&mut slice)))
+    }
+}

@@ -1,0 +1,82 @@
+//! The engine's ggml: its layout, its symbols, and typed handles on its objects.
+//!
+//! # The handle invariant
+//!
+//! A handle ([`Tensor`], [`Buffer`], [`Backend`] and so on) is a non-null pointer to a live ggml object of that
+//! kind. Handles come from C callers, who vouch for them as they do to stock ggml, and from fields of other live
+//! objects. Code that keeps one past a call says how long it stays valid. Methods that rely on nothing else are
+//! safe; those that also take a raw data pointer or end the object's life are not.
+//!
+//! Backends and callbacks may re-enter Ferry or throw, so no reference into an object is held across a call.
+
+/// Declares a handle: a copyable, non-null pointer that C sees as a plain pointer, also inside `Option`.
+macro_rules! handle {
+    ($(#[$doc:meta])* $name:ident, $raw:ty) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(transparent)]
+        pub struct $name(std::ptr::NonNull<$raw>);
+
+        // SAFETY: a handle is only an address. ggml leaves it to the caller to keep threads apart on one object.
+        unsafe impl Send for $name {}
+        // SAFETY: as for `Send`.
+        unsafe impl Sync for $name {}
+
+        impl $name {
+            /// # Safety
+            /// `raw` must meet the handle invariant for as long as the handle is used.
+            pub unsafe fn from_raw(raw: std::ptr::NonNull<$raw>) -> Self {
+                Self(raw)
+            }
+
+            pub fn as_ptr(self) -> *mut $raw {
+                self.0.as_ptr()
+            }
+        }
+    };
+}
+
+/// A vtable slot that must be filled: aborts with the slot's name if it is NULL.
+macro_rules! required {
+    ($vtable:expr, $slot:ident) => {
+        $vtable.$slot.unwrap_or_else(|| $crate::fatal!("the backend does not implement {}", stringify!($slot)))
+    };
+}
+
+mod backend;
+mod buffer;
+mod buffer_type;
+mod context;
+mod device;
+mod engine;
+mod graph;
+pub mod layout;
+pub mod ops;
+pub mod raw;
+pub mod report;
+pub mod symbols;
+mod tensor;
+
+pub use backend::{Backend, Event, inside_backend};
+pub use buffer::{Buffer, Rows};
+pub use buffer_type::BufferType;
+pub use context::Context;
+pub use device::{Device, Registry};
+pub use engine::{Attachment, attach, engine};
+pub use graph::{Graph, next_uid};
+pub use tensor::Tensor;
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char};
+
+/// A name that ggml or a backend returned, as text.
+///
+/// # Safety
+/// `name` must be NULL or a C string that outlives `'a`.
+unsafe fn text<'a>(name: *const c_char) -> Cow<'a, str> {
+    if name.is_null() {
+        return Cow::Borrowed("NULL");
+    }
+    // SAFETY: not NULL, so a C string by the caller's promise.
+    unsafe { CStr::from_ptr(name) }.to_string_lossy()
+}

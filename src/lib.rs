@@ -1,0 +1,7 @@
+//! Ferry replaces ggml's backend layer, allocator and scheduler inside unmodified engines.
+//!
+//! The product is the C ABI in `include/ggml-ferry.h`. A module imports only from those declared after it.
+
+pub mod host;
+
+pub mod config;
