@@ -1,0 +1,209 @@
+// Decodes seeded tokens with llama.cpp and prints, per repeat, one JSON line with a hash of the logits and the speeds.
+// The tokens never depend on the logits, so two runs do the same work even when one of them computes nonsense.
+#include "llama-cpp.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cinttypes>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <random>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace {
+
+const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]...
+  --gpu-layers N    layers on the devices (all)
+  --devices A,B     the devices to use (llama.cpp's choice)
+  --on-host REGEX   weights that stay in host memory (none)
+  --expert-cache N  bytes of device memory that cache host experts (0)
+  --load MODE       llama.cpp's load mode: auto, none, mmap... (auto)
+  --prompt N        tokens in the prompt (2048)
+  --micro-batch N   tokens per graph (256)
+  --steps N         decode steps after the prompt (16)
+  --growth N        tokens that each step has more than the last; the first has one (0)
+  --repeats N       times to do it all, in one context (1)
+  --threads N       CPU threads (2)
+  --verbose 0|1     print llama.cpp's whole log (0)
+)";
+
+struct Options {
+    std::string model, devices, on_host, load = "auto";
+    int gpu_layers = -1, expert_cache = 0, prompt = 2048, micro_batch = 256, steps = 16, growth = 0;
+    int repeats = 1, threads = 2, verbose = 0;
+
+    int step_tokens(int step) const { return 1 + step * growth; }
+    int decode_tokens() const { return steps + growth * steps * (steps - 1) / 2; }
+};
+
+Options parse(int argc, char **argv) {
+    Options options;
+    const std::map<std::string, std::string *> texts = {
+        {"--devices", &options.devices}, {"--on-host", &options.on_host}, {"--load", &options.load}};
+    const std::map<std::string, int *> counts = {
+        {"--gpu-layers", &options.gpu_layers}, {"--expert-cache", &options.expert_cache},
+        {"--prompt", &options.prompt},         {"--micro-batch", &options.micro_batch},
+        {"--steps", &options.steps},           {"--growth", &options.growth},
+        {"--repeats", &options.repeats},       {"--threads", &options.threads},
+        {"--verbose", &options.verbose}};
+    if (argc % 2 != 0) {
+        throw std::runtime_error(std::string("expected a model, then options with values\n") + USAGE);
+    }
+    options.model = argv[1];
+    for (int i = 2; i < argc; i += 2) {
+        const std::string name = argv[i];
+        std::istringstream value(argv[i + 1]);
+        if (texts.count(name)) {
+            *texts.at(name) = value.str();
+        } else if (!counts.count(name)) {
+            throw std::runtime_error("unknown option " + name + "\n" + USAGE);
+        } else if (int &count = *counts.at(name); !(value >> count) || !value.eof() || count < 0) {
+            throw std::runtime_error(name + " takes a count, not '" + value.str() + "'");
+        }
+    }
+    return options;
+}
+
+class Stopwatch {
+  public:
+    double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+  private:
+    using Clock = std::chrono::steady_clock;
+    Clock::time_point start = Clock::now();
+};
+
+// FNV-1a over the logits' bytes. NaNs hash alike whatever caused them, so equal hashes count only when `finite`.
+struct Digest {
+    uint64_t hash = 0xcbf29ce484222325;
+    bool finite = true;
+
+    void add(const float *logits, int count) {
+        finite &= std::all_of(logits, logits + count, [](float logit) { return std::isfinite(logit); });
+        const auto *bytes = reinterpret_cast<const uint8_t *>(logits);
+        for (size_t i = 0; i < count * sizeof(float); i++) {
+            hash = (hash ^ bytes[i]) * 0x100000001b3;
+        }
+    }
+};
+
+// The list ends in NULL, as llama.cpp expects.
+std::vector<ggml_backend_dev_t> find_devices(const std::string &names) {
+    std::vector<ggml_backend_dev_t> devices;
+    std::istringstream list(names);
+    for (std::string name; std::getline(list, name, ',');) {
+        devices.push_back(ggml_backend_dev_by_name(name.c_str()));
+        if (!devices.back()) {
+            throw std::runtime_error("there is no device " + name);
+        }
+    }
+    devices.push_back(nullptr);
+    return devices;
+}
+
+// A driver starts on its first query, which would otherwise count as loading.
+void wake_devices() {
+    for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
+        ggml_backend_dev_props properties;
+        ggml_backend_dev_get_props(ggml_backend_dev_get(i), &properties);
+    }
+}
+
+llama_model_ptr load_model(const Options &options) {
+    std::vector<ggml_backend_dev_t> devices = find_devices(options.devices);
+    const llama_model_tensor_buft_override overrides[2] = {{options.on_host.c_str(), ggml_backend_cpu_buffer_type()}};
+    llama_model_params params = llama_model_default_params();
+    params.devices = options.devices.empty() ? nullptr : devices.data();
+    params.tensor_buft_overrides = options.on_host.empty() ? nullptr : overrides;
+    params.n_gpu_layers = options.gpu_layers;
+    params.load_mode = llama_load_mode_from_str(options.load.c_str());
+    llama_model_ptr model(llama_model_load_from_file(options.model.c_str(), params));
+    if (!model) {
+        throw std::runtime_error("cannot load " + options.model);
+    }
+    return model;
+}
+
+llama_context_ptr make_context(llama_model *model, const Options &options) {
+    llama_context_params params = llama_context_default_params();
+    params.n_ctx = options.prompt + options.decode_tokens() + 1;
+    params.n_batch = std::max(options.prompt, options.step_tokens(options.steps - 1));
+    params.n_ubatch = options.micro_batch;
+    params.n_threads = params.n_threads_batch = options.threads;
+    params.moe_cache_size = options.expert_cache;
+    llama_context_ptr context(llama_init_from_model(model, params));
+    if (!context) {
+        throw std::runtime_error("cannot create a context");
+    }
+    return context;
+}
+
+void generate(llama_context *context, const Options &options, double load_seconds) {
+    const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
+    const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
+    std::mt19937 random(1);
+    llama_pos position = 0;
+    Digest digest;
+    // Returns the seconds until the logits were readable; hashing them is not the engine's time.
+    const auto decode = [&](int count) {
+        llama_batch_ext_clear(batch.get());
+        for (int i = 0; i < count; i++, position++) {
+            GGML_ASSERT(llama_batch_ext_add_token(batch.get(), 0, random() % vocabulary) == i);
+            llama_batch_ext_set_pos(batch.get(), i, &position);
+        }
+        llama_batch_ext_set_output_logits(batch.get(), count - 1, true);
+        const Stopwatch watch;
+        if (const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get())) {
+            throw std::runtime_error("llama_process returned " + std::to_string(status));
+        }
+        const float *logits = llama_get_logits_ith(context, -1);
+        const double seconds = watch.seconds();
+        digest.add(logits, vocabulary);
+        return seconds;
+    };
+
+    llama_memory_clear(llama_get_memory(context), true);
+    const double prefill_seconds = decode(options.prompt);
+    double decode_seconds = 0;
+    for (int step = 0; step < options.steps; step++) {
+        decode_seconds += decode(options.step_tokens(step));
+    }
+    printf("{\"hash\": \"%016" PRIx64 "\", \"finite\": %s, \"load_s\": %.3f, \"prefill_tps\": %.1f, "
+           "\"decode_tps\": %.2f}\n",
+           digest.hash, digest.finite ? "true" : "false", load_seconds, options.prompt / prefill_seconds,
+           options.steps ? options.decode_tokens() / decode_seconds : 0.0);
+}
+
+void log_errors(ggml_log_level level, const char *text, void *) {
+    if (level == GGML_LOG_LEVEL_ERROR) {
+        fputs(text, stderr);
+    }
+}
+
+} // namespace
+
+int main(int argc, char **argv) try {
+    const Options options = parse(argc, argv);
+    if (!options.verbose) {
+        llama_log_set(log_errors, nullptr);
+    }
+    ggml_backend_load_all();
+    wake_devices();
+
+    const Stopwatch watch;
+    const llama_model_ptr model = load_model(options);
+    const double load_seconds = watch.seconds();
+    const llama_context_ptr context = make_context(model.get(), options);
+    for (int repeat = 0; repeat < options.repeats; repeat++) {
+        generate(context.get(), options, load_seconds);
+    }
+    return EXIT_SUCCESS;
+} catch (const std::exception &error) {
+    fprintf(stderr, "logits: %s\n", error.what());
+    return EXIT_FAILURE;
+}
