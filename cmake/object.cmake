@@ -1,0 +1,47 @@
+# The target ferry-object: the Rust archive and the attach shim, merged into one object file whose
+# only global symbols are Ferry's exports.
+#
+# As one object, Ferry goes wherever ggml-base goes. A shared library exports all of it and nothing
+# of Rust's. A static one holds it, installed or not, and cannot clash with another Rust library.
+# No link can take a function of Ferry's and leave out the shim's constructor.
+
+# The names of the functions that the header declares.
+function(_ferry_read_exports header result)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
+    file(READ "${header}" text)
+    string(REGEX REPLACE "/\\*([^*]|\\*+[^*/])*\\*+/|//[^\n]*" "" text "${text}")
+    string(REGEX MATCHALL "(ggml|ferry)_[a-z0-9_]+\\(" names "${text}")
+    list(TRANSFORM names REPLACE "\\($" "")
+    set(${result} ${names} PARENT_SCOPE)
+endfunction()
+
+_ferry_read_exports("${PROJECT_SOURCE_DIR}/include/ggml-ferry.h" exports)
+# ggml looks this name up in each backend that it loads, and a lookup also searches the backend's
+# dependencies, of which libggml-base is one.
+list(REMOVE_ITEM exports ggml_backend_init)
+list(TRANSFORM exports PREPEND "--undefined=" OUTPUT_VARIABLE roots)
+list(TRANSFORM exports PREPEND "--keep-global-symbol=" OUTPUT_VARIABLE globals)
+
+# ferry_replace() adds the engine's include directories and definitions.
+add_library(ferry-attach OBJECT EXCLUDE_FROM_ALL cmake/shim/attach.c)
+target_include_directories(ferry-attach PRIVATE include)
+target_compile_features(ferry-attach PRIVATE c_std_11)
+target_compile_options(ferry-attach PRIVATE -fPIC -fno-lto)
+
+# Section groups go, because a linker that drops one as another library's duplicate would leave the
+# symbols made local here dangling. The bitcode goes, because `ar` would hand it to an LTO plugin.
+set(merged "${PROJECT_BINARY_DIR}/merged.o")
+set(object "${PROJECT_BINARY_DIR}/ggml-ferry.o")
+add_custom_command(OUTPUT "${object}"
+    COMMAND "${CMAKE_LINKER}" -r --gc-sections ${roots} -o "${merged}"
+            "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}"
+    COMMAND "${CMAKE_OBJCOPY}" ${globals}
+            --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd
+            "${merged}" "${object}"
+    BYPRODUCTS "${merged}"
+    DEPENDS "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}"
+    COMMENT "Merging Ferry into one object"
+    VERBATIM)
+add_custom_target(ferry-object DEPENDS "${object}")
+add_dependencies(ferry-object ferry-attach ferry-cargo)
+set_target_properties(ferry-object PROPERTIES FERRY_OBJECT "${object}")

@@ -1,0 +1,48 @@
+// Tells Ferry about the engine that it is built into. A static engine has no symbols to look up.
+
+// First, so that an engine of another version is named as the cause ahead of any other error.
+#include "layout.h"
+
+// Beside ggml's own declarations, a wrong signature in Ferry's header is a compile error.
+#include "ggml-alloc.h"
+#include "ggml-ferry.h"
+
+#ifdef GGML_SCHED_NO_REALLOC
+#define NO_REALLOC true
+#else
+#define NO_REALLOC false
+#endif
+
+#define ATTACH(function) ferry_attach_symbol(#function, (void (*)(void)) function)
+
+// 101 is the earliest priority open to programs: an engine's static initializers may already call ggml.
+__attribute__((constructor(101))) static void attach(void) {
+    ferry_attach_engine(GGML_BACKEND_API_VERSION, sizeof(struct ggml_backend_buffer_type_i),
+                        sizeof(struct ggml_backend_buffer_i), NO_REALLOC);
+
+    // The list in src/host/symbols.rs.
+    ATTACH(ggml_abort);
+    ATTACH(ggml_log_internal);
+    ATTACH(ggml_tensor_overhead);
+    ATTACH(ggml_op_name);
+    ATTACH(ggml_op_desc);
+    ATTACH(ggml_nbytes);
+    ATTACH(ggml_is_quantized);
+    ATTACH(ggml_aligned_malloc);
+    ATTACH(ggml_aligned_free);
+    ATTACH(ggml_init);
+    ATTACH(ggml_free);
+    ATTACH(ggml_get_no_alloc);
+    ATTACH(ggml_get_first_tensor);
+    ATTACH(ggml_get_next_tensor);
+    ATTACH(ggml_dup_tensor);
+    ATTACH(ggml_graph_overhead_custom);
+    ATTACH(ggml_new_graph_custom);
+    ATTACH(ggml_graph_add_node);
+    ATTACH(ggml_backend_buffer_is_meta);
+    ATTACH(ggml_backend_meta_buffer_set_usage);
+
+    // For the simulated device.
+    ATTACH(ggml_backend_buffer_init);
+    ATTACH(ggml_backend_cpu_buffer_from_ptr);
+}

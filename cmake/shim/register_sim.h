@@ -1,0 +1,24 @@
+// Connects the simulated device to the engine's backend registry, which lives in libggml, out of the
+// attach shim's reach. Included ahead of ggml-backend-reg.cpp, and nowhere else.
+
+#include <stdlib.h>
+
+#include "ggml-backend.h"
+
+#include "../../include/ggml-ferry.h"
+
+__attribute__((constructor(102))) static void ferry_attach_registry(void) {
+    ferry_attach_symbol("ggml_backend_dev_by_type", (void (*)(void)) ggml_backend_dev_by_type);
+}
+
+__attribute__((constructor)) static void ferry_register_sim(void) {
+    const char * devices = getenv("FERRY_SIM");
+    if (devices == NULL || devices[0] == '\0') {
+        return;
+    }
+#ifdef GGML_BACKEND_DL
+    // The device runs the CPU backend's kernels, and llama.cpp loads backends only into an empty registry.
+    ggml_backend_load_all();
+#endif
+    ggml_backend_register(ferry_sim_reg());
+}

@@ -1,0 +1,12 @@
+# A user's project with ggml and Ferry built in. It enables only C++, as many do.
+cmake_minimum_required(VERSION 3.21)
+project(ferry-user LANGUAGES CXX)
+
+find_package(ggml-ferry REQUIRED)
+add_subdirectory("${GGML_SOURCE_DIR}" ggml)
+ferry_replace(ggml-base)
+
+add_executable(square square.cpp)
+target_compile_features(square PRIVATE cxx_std_17)
+target_compile_options(square PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(square PRIVATE ggml::ggml ggml::ferry)
