@@ -1,0 +1,1 @@
+"""Unmodified llama.cpp on Ferry, compared with the same binaries on stock ggml."""

@@ -1,0 +1,164 @@
+"""Builds programs against an engine and runs them on stock or on Ferry, for tests and benches."""
+
+import enum
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+PROBES = HERE / "probes"
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = Path(os.environ.get("FERRY_CACHE") or USER_CACHE / "ferry").resolve()
+
+GREETING = re.compile(r"Ferry \S+ on ggml")
+NO_GRAPH_REUSE = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
+# llama.cpp's tests ask for four threads, which spin at every barrier when cores are short.
+ONE_THREAD = {"OMP_THREAD_LIMIT": "1"}
+
+Record = dict[str, Any]
+Settings = Mapping[str, str]
+Command = Sequence[str | Path]
+
+
+class Side(enum.Enum):
+    STOCK = "stock"
+    FERRY = "Ferry"
+
+
+class RunError(Exception):
+    """A program failed, or did not run on the side that was asked for."""
+
+
+@dataclass(frozen=True)
+class Run:
+    stdout: str
+    stderr: str
+    probed: list[Record]
+
+    @property
+    def records(self) -> list[Record]:
+        """The output of a program that prints JSON lines."""
+        return json_lines(self.stdout)
+
+
+def json_lines(text: str) -> list[Record]:
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def flags(**options: object) -> list[str]:
+    """Turns `micro_batch=64` into `--micro-batch 64`."""
+    pairs = [("--" + name.replace("_", "-"), str(value)) for name, value in options.items()]
+    return [word for pair in pairs for word in pair]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A shared build of llama.cpp. What is compiled or generated for it is kept in `scratch`."""
+
+    scratch: Path
+    source: Path = CACHE / "llama.cpp"
+    libraries: Path = CACHE / "stock/bin"
+    ferry: Path = ROOT / "target/release/libggml_ferry.so"
+
+    def program(self, source: Path) -> Path:
+        return self._compile(source, source.stem, ["-lllama", "-lggml", "-lggml-base"])
+
+    def probe(self, source: Path) -> Path:
+        return self._compile(source, f"{source.stem}.so", ["-shared", "-fPIC"])
+
+    def _compile(self, source: Path, name: str, link: Sequence[str]) -> Path:
+        output = self.scratch / name
+        if not output.exists():
+            command = [os.environ.get("CXX", "c++"), str(source), "-o", str(output)]
+            command += ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror"]
+            command += [f"-I{self.source}/include", f"-I{self.source}/ggml/include", f"-I{PROBES}"]
+            command += [f"-L{self.libraries}", f"-Wl,-rpath-link,{self.libraries}", *link, "-ldl"]
+            # A CUDA backend imports from the driver, which the linker may not see.
+            subprocess.run([*command, "-Wl,--allow-shlib-undefined"], check=True)
+        return output
+
+    def model(self, shape: str) -> Path:
+        """A model with random weights; make_model.cpp lists the shapes."""
+        path = self.scratch / f"{shape}.gguf"
+        if not path.exists():
+            self.run(Side.STOCK, [self.program(HERE / "make_model.cpp"), shape, path])
+        return path
+
+    def logits(self, model: Path, **options: object) -> Command:
+        """The command line for logits.cpp."""
+        return [self.program(HERE / "logits.cpp"), model, *flags(**options)]
+
+    def simulated(
+        self, devices: str, schedule: str = "late", events: str = "on", seed: int = 1
+    ) -> dict[str, str]:
+        """Settings that load devices such as "integrated,discrete", on either side; "" is none."""
+        if not devices:
+            return {}
+        return {
+            "GGML_BACKEND_PATH": str(self.ferry),
+            "FERRY_SIM": devices,
+            "FERRY_SIM_SCHEDULE": schedule,
+            "FERRY_SIM_EVENTS": events,
+            "FERRY_SIM_SEED": str(seed),
+        }
+
+    def environment(
+        self, side: Side, settings: Settings, probe: Path | None = None
+    ) -> dict[str, str]:
+        """The caller's environment, less any variable that would change the comparison."""
+        ours = ("FERRY_", "GGML_", "LLAMA_", "LD_PRELOAD")
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(ours)
+        }
+        # The probe comes first, so that the next definition of what it wraps is the side's own.
+        preload = [self.probe(probe)] if probe else []
+        if side is Side.FERRY:
+            preload.append(self.ferry)
+        search = filter(None, [str(self.libraries), os.environ.get("LD_LIBRARY_PATH")])
+        environment["LD_PRELOAD"] = ":".join(map(str, preload))
+        environment["LD_LIBRARY_PATH"] = ":".join(search)
+        return {**environment, "FERRY_LOG": "info", **settings}
+
+    def run(
+        self,
+        side: Side,
+        command: Command,
+        settings: Settings | None = None,
+        probe: Path | None = None,
+    ) -> Run:
+        """Runs a command that must succeed, with the source file `probe` compiled and preloaded."""
+        with tempfile.NamedTemporaryFile("r", dir=self.scratch) as log:
+            done = subprocess.run(
+                command,
+                env=self.environment(side, {**(settings or {}), "PROBE_LOG": log.name}, probe),
+                cwd=self.scratch,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                check=False,
+                timeout=1800,
+            )
+            probed = log.read()
+
+        def failure(problem: str) -> RunError:
+            words = [*map("=".join, (settings or {}).items()), *map(str, command)]
+            output = done.stdout[-2000:] + done.stderr[-4000:]
+            return RunError(f"{problem} on {side.value}: {' '.join(words)}\n{output}")
+
+        if done.returncode:
+            raise failure(f"status {done.returncode}")
+        # The loader only warns when it cannot preload, and stock would be compared with itself.
+        greeted = bool(GREETING.search(done.stderr))
+        if greeted != (side is Side.FERRY):
+            raise failure("Ferry took effect" if greeted else "Ferry did not take effect")
+        if probe and not probed:
+            raise failure(f"{probe.name} saw nothing")
+        return Run(done.stdout, done.stderr, json_lines(probed))

@@ -1,0 +1,51 @@
+"""What the probes measure, for the tests that assert it and the benchmarks that print it."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from .harness import ONE_THREAD, PROBES, Engine, Record, Run, RunError, Settings, Side, flags
+
+
+def run_architectures(
+    engine: Engine, side: Side, settings: Settings, probe: Path, pattern: str = "."
+) -> Run:
+    """Runs test-llama-archs, with fixed weights, on the architectures that match `pattern`."""
+    program = engine.libraries / "test-llama-archs"
+    return engine.run(
+        side, [program, *flags(seed=1, arch=pattern)], {**ONE_THREAD, **settings}, probe
+    )
+
+
+def peak_ratios(reservations: Sequence[Record]) -> list[float]:
+    """The first backend's compute buffer over the live peak, for each reservation that grew it."""
+    return [
+        each["buffers"][0] / each["live_peak"]
+        for each in reservations
+        if each["grew"] and each["live_peak"]
+    ]
+
+
+def larger_than_stock(
+    stock: Sequence[Record], ferry: Sequence[Record]
+) -> list[tuple[Record, Record]]:
+    """The reservations, as (stock's, Ferry's), after which Ferry has a larger compute buffer."""
+    if [each["nodes"] for each in stock] != [each["nodes"] for each in ferry]:
+        raise RunError("stock and Ferry were asked to reserve different graphs")
+    return [
+        (theirs, ours)
+        for theirs, ours in zip(stock, ferry, strict=True)
+        if any(mine > limit for mine, limit in zip(ours["buffers"], theirs["buffers"], strict=True))
+    ]
+
+
+def reused_computes(engine: Engine, side: Side, devices: str) -> list[Record]:
+    """The heap allocations in each compute of a reused graph, over a prompt and decode steps."""
+    settings = engine.simulated(devices)
+    if devices:
+        # Loaded from a copy, the simulator's frames can be told from the scheduler's.
+        copy = shutil.copyfile(engine.ferry, engine.scratch / "simulator.so")
+        settings["GGML_BACKEND_PATH"] = str(copy)
+    command = engine.logits(engine.model("tiny"), prompt=256, micro_batch=32, steps=32, threads=1)
+    computes = engine.run(side, command, settings, PROBES / "heap.cpp").probed
+    return [each for each in computes if each["reused"]]
