@@ -5,6 +5,7 @@ FERRY_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 FERRY_CACHE=$(realpath -m "${FERRY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferry}")
 
 export FERRY_ROOT FERRY_CACHE
+export FERRY_LIBRARY=$FERRY_ROOT/target/release/libggml_ferry.so
 export FERRY_ENGINE=$FERRY_CACHE/llama.cpp
 export FERRY_STOCK=$FERRY_CACHE/stock
 export FERRY_MODEL=$FERRY_CACHE/models/SmolLM2-135M-Instruct.gguf
@@ -14,6 +15,7 @@ export PYTHONPATH=$FERRY_ENGINE/gguf-py
 # Importing gguf-py must leave the engine's tree as it was unpacked.
 export PYTHONDONTWRITEBYTECODE=1
 export CMAKE_GENERATOR=Ninja
+export CARGO_TARGET_DIR=$FERRY_ROOT/target
 
 step() {
     printf '\n==> %s\n' "$*" >&2
@@ -37,4 +39,9 @@ locked() {
         # A compiler cache's daemon would inherit the lock and never release it.
         "${@:2}" 9>&-
     } 9>"$FERRY_CACHE/locks/$1"
+}
+
+build_ferry() {
+    step "Building Ferry"
+    (cd "$FERRY_ROOT" && cargo build --release --locked)
 }
