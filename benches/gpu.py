@@ -3,21 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from report import compared, in_turn, row, table
 
 from tests.engine.harness import Engine, Record, Settings, Side
 
 SMALL_STAND_INS = {"8b": "tiny", "0.6b": "tiny", "moe": "tiny-moe"}
-SPEED_COLUMNS = [
-    "work",
-    "prefill, tokens/s",
-    "decode, tokens/s",
-    "stock's hashes",
-    "Ferry's hashes",
-]
-LONG_PROMPT = {"prompt": 4096, "micro_batch": 256, "steps": 32}
-LONG_PROMPT_TEXT = "prompt {prompt}, micro-batch {micro_batch}, {steps} steps".format(**LONG_PROMPT)
+SPEED_COLUMNS = ["", "prefill, tokens/s", "decode, tokens/s", "stock's hashes", "Ferry's hashes"]
+
+Options = dict[str, Any]
+USUAL: Options = {"prompt": 2048, "micro_batch": 512, "steps": 64}
+LONG: Options = {"prompt": 4096, "micro_batch": 256, "steps": 32}
+
+
+def _title(subject: str, work: Options) -> str:
+    sizes = "prompt {prompt}, micro-batch {micro_batch}, {steps} decode steps".format(**work)
+    return f"{subject}: {sizes}"
 
 
 def _hashes(records: Iterable[Record]) -> str:
@@ -34,16 +36,14 @@ class Gpu:
     models: Path | None
     simulate: bool
 
-    def _run(
-        self, side: Side, shape: str, settings: Settings, prompt: int, **options: object
-    ) -> list[Record]:
+    def _run(self, side: Side, shape: str, settings: Settings, work: Options) -> list[Record]:
         # Left to choose, llama.cpp would run on the CPU if the driver were missing.
-        options.setdefault("devices", self._names(1))
+        work = {"devices": self._names(1), **work}
         if self.simulate:
-            shape, prompt = SMALL_STAND_INS[shape], prompt // 4
+            shape = SMALL_STAND_INS[shape]
+            work["prompt"] //= 4
         model = self.models / f"{shape}.gguf" if self.models else self.engine.model(shape)
-        command = self.engine.logits(model, prompt=prompt, **options)
-        return self.engine.run(side, command, settings).records
+        return self.engine.run(side, self.engine.logits(model, **work), settings).records
 
     def _names(self, count: int) -> str:
         return ",".join(f"{'SIM' if self.simulate else 'CUDA'}{number}" for number in range(count))
@@ -52,16 +52,10 @@ class Gpu:
         return self.engine.simulated(stand_ins if self.simulate else "")
 
     def _compare(
-        self,
-        work: str,
-        shape: str,
-        settings: Settings,
-        prompt: int,
-        repeats: int,
-        **options: object,
+        self, name: str, shape: str, settings: Settings, repeats: int, work: Options
     ) -> None:
         def measure(side: Side) -> list[Record]:
-            records = self._run(side, shape, settings, prompt, repeats=repeats + 1, **options)
+            records = self._run(side, shape, settings, {**work, "repeats": repeats + 1})
             return [{**record, "warm": number > 0} for number, record in enumerate(records)]
 
         samples = in_turn(self.rounds, measure)
@@ -70,55 +64,41 @@ class Gpu:
             side: [record for record in records if record["warm"]]
             for side, records in samples.items()
         }
-        row(
-            work,
-            compared(warm, "prefill_tps"),
-            compared(warm, "decode_tps"),
-            *map(_hashes, samples.values()),
-        )
+        speeds = [compared(warm, key) for key in ("prefill_tps", "decode_tps")]
+        row(name, *speeds, *map(_hashes, samples.values()))
 
     def resident(self) -> None:
         """prefill and decode with all weights on the device"""
-        table("Resident models: prompt 2048, micro-batch 512, 64 decode steps", SPEED_COLUMNS)
+        table(_title("Resident models", USUAL), SPEED_COLUMNS)
         for shape, repeats in (("8b", 2), ("0.6b", 4)):
-            self._compare(
-                shape, shape, self._devices("discrete"), 2048, repeats, micro_batch=512, steps=64
-            )
+            self._compare(shape, shape, self._devices("discrete"), repeats, USUAL)
 
     def race(self) -> None:
-        """inputs read in place, with the ring off and on"""
+        """inputs read in place, with the ring on and off"""
         devices = self._devices("integrated")
         # Only a blocking run of stock is right on the simulated integrated device.
         blocking = {**devices, "FERRY_SIM_SCHEDULE": "blocking"}
-        expected = _hashes(self._run(Side.STOCK, "0.6b", blocking, **LONG_PROMPT))
-        title = f"Inputs read in place: 0.6b, {LONG_PROMPT_TEXT}; stock gives {expected}"
-        table(title, ["ring", "runs with stock's hash", "distinct hashes", "hashes"])
-        for ring, depth, runs in (("off", {"GGML_SCHED_UMA_RING": "0"}, 4), ("on", {}, 20)):
+        expected = _hashes(self._run(Side.STOCK, "0.6b", blocking, LONG))
+        columns = ["ring", f"runs with stock's hash, {expected}", "distinct hashes", "hashes"]
+        table(_title("0.6b with inputs read in place", LONG), columns)
+        # Off comes last, since a race may also crash.
+        for ring, depth, runs in (("on", {}, 20), ("off", {"GGML_SCHED_UMA_RING": "0"}, 4)):
             settings = {**devices, **depth, "FERRY_IN_PLACE": "on"}
-            records = [
-                self._run(Side.FERRY, "0.6b", settings, **LONG_PROMPT)[0] for _ in range(runs)
-            ]
+            records = [self._run(Side.FERRY, "0.6b", settings, LONG)[0] for _ in range(runs)]
             hashes = [record["hash"] for record in records]
             row(ring, f"{hashes.count(expected)} of {runs}", len(set(hashes)), _hashes(records))
 
     def split(self) -> None:
         """one GPU as two devices"""
-        table(f"GGML_CUDA_DEVICES=2: {LONG_PROMPT_TEXT}", SPEED_COLUMNS)
+        table(_title("GGML_CUDA_DEVICES=2", LONG), SPEED_COLUMNS)
         settings = {**self._devices("discrete,discrete"), "GGML_CUDA_DEVICES": "2"}
-        self._compare("0.6b", "0.6b", settings, repeats=2, devices=self._names(2), **LONG_PROMPT)
+        self._compare("0.6b", "0.6b", settings, 2, {**LONG, "devices": self._names(2)})
 
     def experts(self) -> None:
         """a mixture of experts, resident and with the experts on the host"""
-        table("Mixture of experts: prompt 2048, micro-batch 512, 32 decode steps", SPEED_COLUMNS)
+        # Decoding with the experts on the host runs on the CPU, and is slow.
+        work = {**USUAL, "steps": 32}
+        table(_title("Mixture of experts", work), SPEED_COLUMNS)
         settings = self._devices("discrete")
-        self._compare("resident", "moe", settings, 2048, 2, micro_batch=512, steps=32)
-        self._compare(
-            "experts on the host",
-            "moe",
-            settings,
-            2048,
-            1,
-            micro_batch=512,
-            steps=32,
-            on_host="_exps",
-        )
+        self._compare("resident", "moe", settings, 2, work)
+        self._compare("experts on the host", "moe", settings, 1, {**work, "on_host": "_exps"})
