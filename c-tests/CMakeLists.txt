@@ -1,0 +1,114 @@
+# The C suite. Configure it alone, or add_subdirectory it, with:
+#   GGML_SOURCE_DIR   llama.cpp's ggml/ directory
+#   GGML_LIBRARY_DIR  the directory of an unmodified libggml-base.so and libggml-cpu.so
+#   FERRY_LIBRARY     the path of libggml_ferry.so
+# Tests carry the labels ferry, stock and valgrind.
+cmake_minimum_required(VERSION 3.16)
+project(ggml-ferry-c-tests LANGUAGES C CXX)
+enable_testing()
+
+foreach(variable GGML_SOURCE_DIR GGML_LIBRARY_DIR FERRY_LIBRARY)
+    if(NOT ${variable})
+        message(FATAL_ERROR "Set -D${variable}=...; the top of ${CMAKE_CURRENT_LIST_FILE} says to what")
+    endif()
+    get_filename_component(${variable} "${${variable}}" ABSOLUTE)
+endforeach()
+set(FERRY_INCLUDE_DIR "${CMAKE_CURRENT_SOURCE_DIR}/../include" CACHE PATH "The directory of ggml-ferry.h")
+find_library(STOCK_GGML_BASE ggml-base PATHS "${GGML_LIBRARY_DIR}" NO_DEFAULT_PATH REQUIRED)
+find_library(STOCK_GGML_CPU ggml-cpu PATHS "${GGML_LIBRARY_DIR}" NO_DEFAULT_PATH REQUIRED)
+find_program(VALGRIND valgrind)
+
+# These call nothing that stock lacks, so the same objects run on both.
+set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
+                  races writes replanning costs differential)
+set(ferry_suites exports ring prepare_inputs in_place pins settings out_of_memory exceptions misuse)
+# Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
+set(native_suites heap real_cpu)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+add_library(c-tests-options INTERFACE)
+target_include_directories(c-tests-options SYSTEM INTERFACE "${GGML_SOURCE_DIR}/include" "${GGML_SOURCE_DIR}/src")
+target_include_directories(c-tests-options INTERFACE support mock "${FERRY_INCLUDE_DIR}")
+# -fexceptions lets an exception that is thrown inside the mock unwind through C frames.
+target_compile_options(c-tests-options INTERFACE -g -Wall -Wextra -Werror -fexceptions)
+target_compile_definitions(c-tests-options INTERFACE _GNU_SOURCE=1
+    FERRY_HEADER="${FERRY_INCLUDE_DIR}/ggml-ferry.h"
+    STOCK_SYMBOLS="${CMAKE_CURRENT_SOURCE_DIR}/stock-symbols.txt")
+
+function(suite_sources out)
+    set(sources)
+    foreach(suite ${ARGN})
+        if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cases/${suite}.cpp")
+            list(APPEND sources cases/${suite}.cpp)
+        else()
+            list(APPEND sources cases/${suite}.c)
+        endif()
+    endforeach()
+    set(${out} ${sources} PARENT_SCOPE)
+endfunction()
+
+function(add_objects name)
+    add_library(${name} OBJECT ${ARGN})
+    target_link_libraries(${name} PRIVATE c-tests-options)
+endfunction()
+
+# The order of LIBRARIES decides whose symbols win; main.c checks the outcome.
+function(add_program name)
+    cmake_parse_arguments(arg "" "ON_STOCK" "SUITES;LIBRARIES" ${ARGN})
+    suite_sources(sources ${arg_SUITES})
+    add_executable(${name} support/main.c ${sources})
+    target_compile_definitions(${name} PRIVATE ON_STOCK=${arg_ON_STOCK})
+    target_link_options(${name} PRIVATE LINKER:--no-as-needed)
+    target_link_libraries(${name} PRIVATE c-tests-options c-tests-support ${arg_LIBRARIES}
+                          "${STOCK_GGML_BASE}" ${CMAKE_DL_LIBS} m)
+endfunction()
+
+add_objects(c-tests-support
+    mock/backend.c mock/device.c mock/graph.c mock/kernels.c mock/memory.c mock/queue.c
+    support/check.c support/random_graph.c support/rig.c support/trial.c support/workload.c)
+suite_sources(shared_sources ${shared_suites})
+add_objects(c-tests-shared ${shared_sources})
+
+add_program(c-tests-ferry ON_STOCK 0 SUITES ${ferry_suites} LIBRARIES c-tests-shared "${FERRY_LIBRARY}")
+add_program(c-tests-native ON_STOCK 0 SUITES ${native_suites} LIBRARIES "${FERRY_LIBRARY}" "${STOCK_GGML_CPU}")
+add_program(c-tests-stock ON_STOCK 1 LIBRARIES c-tests-shared)
+
+function(add_suites label)
+    cmake_parse_arguments(arg "" "" "SUITES;COMMAND" ${ARGN})
+    foreach(suite ${arg_SUITES})
+        add_test(NAME ${label}.${suite} COMMAND ${arg_COMMAND} ${suite})
+        set_tests_properties(${label}.${suite} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1200)
+    endforeach()
+endfunction()
+
+add_suites(ferry SUITES ${shared_suites} ${ferry_suites} COMMAND $<TARGET_FILE:c-tests-ferry>)
+add_suites(ferry SUITES ${native_suites} COMMAND $<TARGET_FILE:c-tests-native>)
+add_suites(stock SUITES ${shared_suites} COMMAND $<TARGET_FILE:c-tests-stock>)
+
+if(VALGRIND)
+    # Every misuse case aborts, which leaves valgrind no exit status to report through.
+    set(checked_suites ${shared_suites} ${ferry_suites})
+    list(REMOVE_ITEM checked_suites misuse)
+    add_suites(valgrind SUITES ${checked_suites}
+        COMMAND "${VALGRIND}" --quiet --error-exitcode=99 --leak-check=full
+                --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect
+                $<TARGET_FILE:c-tests-ferry>)
+else()
+    add_suites(valgrind SUITES not_installed COMMAND sh -c "exit 77")
+endif()
+
+# The header, as C and as C++, before and after ggml's own.
+configure_file(header.c header.cpp COPYONLY)
+foreach(ferry_first 0 1)
+    foreach(source header.c "${CMAKE_CURRENT_BINARY_DIR}/header.cpp")
+        get_filename_component(extension "${source}" LAST_EXT)
+        string(REPLACE "." "header-" name "${extension}-${ferry_first}")
+        add_executable(c-tests-${name} "${source}")
+        target_compile_definitions(c-tests-${name} PRIVATE FERRY_FIRST=${ferry_first})
+        target_link_options(c-tests-${name} PRIVATE LINKER:--no-as-needed)
+        target_link_libraries(c-tests-${name} PRIVATE c-tests-options "${FERRY_LIBRARY}" "${STOCK_GGML_BASE}")
+        add_test(NAME ferry.${name} COMMAND c-tests-${name})
+        set_tests_properties(ferry.${name} PROPERTIES LABELS ferry)
+    endforeach()
+endforeach()

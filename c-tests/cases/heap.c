@@ -1,0 +1,74 @@
+// Computing a reused graph does not allocate. This file replaces malloc for its whole program.
+#include "workload.h"
+
+#include <errno.h>
+
+void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *memory, size_t size);
+void *__libc_memalign(size_t alignment, size_t size);
+
+static _Atomic long allocations;
+
+static void *counted(void *memory) {
+    allocations += !mock.in_own_allocation;
+    return memory;
+}
+
+void *malloc(size_t size) { return counted(__libc_malloc(size)); }
+void *calloc(size_t count, size_t size) { return counted(__libc_calloc(count, size)); }
+void *realloc(void *memory, size_t size) { return counted(__libc_realloc(memory, size)); }
+void *aligned_alloc(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
+
+int posix_memalign(void **memory, size_t alignment, size_t size) {
+    *memory = aligned_alloc(alignment, size);
+    return *memory ? 0 : ENOMEM;
+}
+
+// Also shows that the counter sees Ferry's allocations.
+static void new_counted_sched(void) {
+    long before = allocations;
+    new_sched();
+    CHECK(allocations > before);
+}
+
+// Only the first submit may allocate: after it, neither a new slot nor an idle scheduler may.
+static void check_reuse_is_free(struct job job) {
+    submit(job, 1);
+    allocations = 0;
+    for (int i = 2; i <= ROUNDS; i++) {
+        submit(job, (float)i);
+        if (i > ROUNDS / 2) ggml_backend_sched_synchronize(rig.sched);
+    }
+    CHECK_EQ(allocations, 0);
+    check_submitted();
+}
+
+static void check_doubling(ggml_backend_t backend, int64_t n) {
+    new_counted_sched();
+    check_reuse_is_free(allocated(doubling(backend, n)));
+}
+
+FERRY_TEST(on_the_cpu) { check_doubling(rig.cpu, WIDTH); }
+FERRY_TEST(with_uploads) { check_doubling(DISCRETE(), WIDTH); }
+FERRY_TEST(with_reads_in_place) { check_doubling(DEVICE(.reads_host = true, .replays = true), WIDTH); }
+
+FERRY_TEST(with_an_input_large_enough_for_several_threads) {
+    ggml_backend_t device = DEVICE(.reads_host = true);
+    new_counted_sched();
+    tensor *x = input("x", 8 << 20);
+    check_reuse_is_free(allocated(job_of(x, on(device, times(2, ggml_view_1d(rig.ctx, x, WIDTH, 0))), 2)));
+}
+
+static void check_workload(void) {
+    workload_setup();
+    new_counted_sched();
+    check_reuse_is_free(allocated(workload_job(WIDTH)));
+}
+
+FERRY_TEST(across_devices_of_every_kind) { check_workload(); }
+
+FERRY_TEST(with_prepared_inputs) {
+    rig.before_write = ggml_backend_sched_prepare_inputs;
+    check_workload();
+}

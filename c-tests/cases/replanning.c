@@ -1,0 +1,148 @@
+// What one graph leaves behind must not mislead the next.
+#include "rig.h"
+
+enum ending { B_PLUS_B, B_PLUS_A, B_PLUS_B_KEEPING_A };
+
+// a = 2x, b = 3a, and an ending. All three graphs have the same number and sizes of tensors.
+static void run_ending(enum ending ending, ggml_gallocr_t gallocr) {
+    next_graph();
+    tensor *x = input("x", WIDTH), *a = times(2, x), *b = times(3, a);
+    if (ending == B_PLUS_B_KEEPING_A) output(a);
+    tensor *y = output(plus(b, ending == B_PLUS_A ? a : b));
+    graph *g = GRAPH(y);
+    CHECK(gallocr ? ggml_gallocr_alloc_graph(gallocr, g) : ggml_backend_sched_alloc_graph(rig.sched, g));
+    fill(x, 1);
+    CHECK_EQ(gallocr ? ggml_backend_graph_compute(rig.cpu, g) : ggml_backend_sched_graph_compute(rig.sched, g),
+             GGML_STATUS_SUCCESS);
+    CHECK_ALL(y, ending == B_PLUS_A ? 8 : 12);
+    if (ending == B_PLUS_B_KEEPING_A) CHECK_ALL(a, 2);
+}
+
+static void change_ending(enum ending second, ggml_gallocr_t gallocr) {
+    run_ending(B_PLUS_B, gallocr);
+    run_ending(second, gallocr);
+    run_ending(B_PLUS_B, gallocr);
+}
+
+static ggml_gallocr_t cpu_gallocr(void) { return owned_gallocr(ggml_gallocr_new(memory_of(rig.cpu))); }
+
+FAULT(allocator_sees_a_changed_source, "is 12, expected 8") { change_ending(B_PLUS_A, cpu_gallocr()); }
+FAULT(allocator_sees_a_changed_flag, "wrong value: a") { change_ending(B_PLUS_B_KEEPING_A, cpu_gallocr()); }
+
+FAULT(scheduler_sees_a_changed_source, "is 12, expected 8") {
+    new_sched();
+    change_ending(B_PLUS_A, NULL);
+}
+
+FAULT(scheduler_sees_a_changed_flag, "wrong value: a") {
+    new_sched();
+    change_ending(B_PLUS_B_KEEPING_A, NULL);
+}
+
+TEST(scheduler_sees_a_changed_assignment) {
+    ggml_backend_t places[] = {DISCRETE(), DISCRETE(), rig.cpu};
+    new_sched();
+    for (int i = 0; i < 2 * COUNT(places); i++) {
+        ggml_backend_t place = places[i % COUNT(places)];
+        long kernels = mock_stats(place)->kernels;
+        next_graph();
+        submit(allocated(doubling(place, WIDTH)), (float)i);
+        CHECK_EQ(mock_stats(place)->kernels, kernels + 1);
+    }
+    check_submitted();
+}
+
+TEST(scheduler_sees_a_changed_buffer_usage) {
+    ggml_backend_t device = DISCRETE(.offloads = true);
+    tensor *factor = stored(rig.cpu, WIDTH, 3);
+    new_sched();
+    for (int is_weight = 0; is_weight <= 1; is_weight++) {
+        if (is_weight) as_weight(factor);
+        next_graph();
+        tensor *x = input("x", WIDTH);
+        struct job job = allocated(job_of(x, ggml_mul(rig.ctx, x, factor), 3));
+        CHECK(ggml_backend_sched_get_tensor_backend(rig.sched, job.y) == (is_weight ? device : rig.cpu));
+        stream(job);
+    }
+}
+
+TEST(same_shape_with_other_weights_offsets_and_parameters) {
+    ggml_backend_t device = DISCRETE(.replays = true);
+    tensor *weights[] = {weight(device, 3), weight(device, 5)};
+    tensor *table = stored(rig.cpu, 2 * WIDTH, 1);
+    for (int i = 0; i < WIDTH; i++) ((float *)table->data)[WIDTH + i] = 7;
+    new_sched();
+    for (int variant = 0; variant < 8; variant++) {
+        int which = variant & 1, row = variant >> 1 & 1;
+        float factor = variant & 4 ? 2 : 1;
+        next_graph();
+        tensor *x = input("x", WIDTH);
+        tensor *entry = ggml_view_1d(rig.ctx, table, WIDTH, (size_t)row * WIDTH * sizeof(float));
+        tensor *y = times(factor, ggml_mul(rig.ctx, ggml_mul(rig.ctx, x, weights[which]), entry));
+        submit(allocated(job_of(x, y, (which ? 5 : 3) * (row ? 7 : 1) * factor)), 1);
+    }
+    check_submitted();
+}
+
+static struct job times_device_weight(void) {
+    tensor *w = weight(DISCRETE(), 3);
+    new_sched();
+    tensor *x = input("x", WIDTH);
+    return job_of(x, ggml_mul(rig.ctx, x, w), 3);
+}
+
+FAULT(one_graph_is_reserved_then_allocated, "wrong value") {
+    struct job job = times_device_weight();
+    CHECK(ggml_backend_sched_reserve(rig.sched, job.g));
+    submit(allocated(job), 2);
+    check_submitted();
+}
+
+FAULT(one_graph_is_measured_split_reserved_and_allocated, "wrong value") {
+    struct job job = times_device_weight();
+    size_t sizes[2];
+    ggml_backend_sched_reserve_size(rig.sched, job.g, sizes);
+    ggml_backend_sched_reset(rig.sched);
+    ggml_backend_sched_split_graph(rig.sched, job.g);
+    ggml_backend_sched_reset(rig.sched);
+    CHECK(ggml_backend_sched_reserve(rig.sched, job.g));
+    stream(allocated(job));
+}
+
+FAULT(allocator_retries_after_running_out_of_memory, "Segmentation fault") {
+    ggml_gallocr_t gallocr = cpu_gallocr();
+    tensor *x = input("x", WIDTH), *y = output(times(2, x));
+    graph *g = GRAPH(y);
+    mock.fail_allocation = 1;
+    CHECK(!ggml_gallocr_alloc_graph(gallocr, g));
+    CHECK(ggml_gallocr_alloc_graph(gallocr, g));
+    fill(x, 1);
+    CHECK_EQ(ggml_backend_graph_compute(rig.cpu, g), GGML_STATUS_SUCCESS);
+    CHECK_ALL(y, 2);
+}
+
+FAULT(scheduler_retries_after_running_out_of_memory, "Segmentation fault|wrong value") {
+    struct job job = times_device_weight();
+    mock.fail_allocation = mock.calls[MOCK_ALLOC_BUFFER] + 1;
+    CHECK(!ggml_backend_sched_alloc_graph(rig.sched, job.g));
+    stream(allocated(job));
+}
+
+// 100 additions on a scheduler made for 16 tensors. With `places`, each is assigned in turn.
+static void outgrow(const ggml_backend_t *places, int n_places) {
+    rig.graph_size = 16;
+    new_sched();
+    tensor *x = input("x", WIDTH), *y = x;
+    for (int i = 0; i < 100; i++) {
+        y = plus(y, x);
+        if (places) on(places[i % n_places], y);
+    }
+    stream(allocated(job_of(x, y, 101)));
+}
+
+FAULT(graph_outgrows_graph_size, "ggml_abort") { outgrow(NULL, 0); }
+
+FAULT(assignments_and_splits_outgrow_graph_size, "ggml_abort") {
+    outgrow((ggml_backend_t[]){DISCRETE(), DISCRETE(), rig.cpu}, 3);
+    CHECK_EQ(ggml_backend_sched_get_n_splits(rig.sched), 100);
+}

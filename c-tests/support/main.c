@@ -1,0 +1,108 @@
+// Runs cases, each in a child process, and judges how they end.
+//
+// Usage: PROGRAM [SUITE [CASE]], where a suite is a file in cases/ without its extension.
+#include "rig.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static struct test_case *cases, **last_link = &cases;
+
+void register_case(struct test_case *test) {
+    *last_link = test;
+    last_link = &test->next;
+}
+
+// What a run should end in. With no pattern, that is success.
+struct expectation {
+    const char *label;
+    const char *pattern;
+    bool aborts;
+    bool ring_off;
+};
+
+__attribute__((noreturn)) static void run_child(const struct test_case *test, bool ring_off, int output) {
+    dup2(output, STDOUT_FILENO);
+    dup2(output, STDERR_FILENO);
+    if (ring_off) setenv("GGML_SCHED_UMA_RING", "0", 1);
+    capture_messages();
+    rig_open();
+    test->body();
+    rig_close();
+    exit(EXIT_SUCCESS);
+}
+
+static bool run(const struct test_case *test, struct expectation expected) {
+    FILE *output = tmpfile();
+    CHECK(output);
+    fflush(NULL);
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) run_child(test, expected.ring_off, fileno(output));
+
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (signal_number) dprintf(fileno(output), "killed: %s\n", strsignal(signal_number));
+    char *text = read_all(fileno(output));
+    fclose(output);
+
+    bool ok = expected.pattern ? status != 0 && matches(text, expected.pattern) : status == 0;
+    if (expected.aborts) ok = ok && signal_number == SIGABRT;
+    printf("%-6s %s%s\n", ok ? "ok" : "FAILED", test->name, expected.label);
+    if (!ok && expected.pattern)
+        printf("should have failed with /%s/, and %s\n", expected.pattern, status ? "gave:" : "passed");
+    if (!ok) fputs(text, stdout);
+    free(text);
+    return ok;
+}
+
+static bool run_on_ferry(const struct test_case *test) {
+    if (test->abort_message) {
+        char pattern[256];
+        snprintf(pattern, sizeof pattern, "^ggml_abort: .*(%s)", test->abort_message);
+        return run(test, (struct expectation){" (aborts)", pattern, .aborts = true});
+    }
+    bool ok = run(test, (struct expectation){.label = ""});
+    if (test->needs_ring)
+        ok &= run(test, (struct expectation){" (wrong with the ring off)", "wrong value", .ring_off = true});
+    return ok;
+}
+
+static bool run_on_stock(const struct test_case *test) {
+    return run(test, (struct expectation){.label = test->stock_symptom ? " (stock fails)" : "",
+                                          .pattern = test->stock_symptom});
+}
+
+static bool is_selected(const struct test_case *test, int argc, char **argv) {
+    const char *file = basename(test->file);
+    if (ON_STOCK && test->ferry_only) return false;
+    if (argc > 1 && (strcspn(file, ".") != strlen(argv[1]) || strncmp(file, argv[1], strlen(argv[1])))) return false;
+    return argc < 3 || !strcmp(test->name, argv[2]);
+}
+
+int main(int argc, char **argv) {
+    const char *provider = provider_of("ggml_backend_sched_new");
+    if (!matches(provider, ON_STOCK ? "^libggml-base" : "^libggml_ferry"))
+        FAIL("the scheduler comes from '%s'", provider);
+
+    const char *settings[] = {"GGML_SCHED_UMA_RING", "GGML_SCHED_DEBUG", "GGML_SCHED_DEBUG_REALLOC", "FERRY_IN_PLACE",
+                              "FERRY_LOG"};
+    for (int i = 0; i < COUNT(settings); i++) unsetenv(settings[i]);
+    // Many cases are meant to crash.
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+
+    int ran = 0, failed = 0;
+    for (const struct test_case *test = cases; test; test = test->next) {
+        if (!is_selected(test, argc, argv)) continue;
+        ran++;
+        failed += !(ON_STOCK ? run_on_stock(test) : run_on_ferry(test));
+    }
+    printf("%d cases on %s, %d failed\n", ran, provider, failed);
+    return ran > 0 && failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
