@@ -2,7 +2,7 @@
 //! keep no record of what is in flight.
 
 use super::raw::{BackendVtable, OptimizeParams, RawBackend, RawEvent, Status};
-use super::{Device, Graph, Rows, Tensor};
+use super::{BufferType, Device, Graph, Rows, Tensor};
 use crate::fatal;
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
@@ -59,6 +59,10 @@ impl Backend {
     #[inline]
     pub fn required_device(self) -> Device {
         self.device().unwrap_or_else(|| fatal!("backend {self} has no device"))
+    }
+
+    pub fn default_buffer_type(self) -> BufferType {
+        self.required_device().buffer_type().unwrap_or_else(|| fatal!("backend {self} has no buffer type"))
     }
 
     /// Whether work may still be running when the call that queued it returns.

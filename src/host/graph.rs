@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 handle!(Graph, RawGraph);
 
-/// A graph uid that nobody has had. The engine's meta backend draws its own, counting up from 1.
-pub fn next_uid() -> u64 {
+/// The first of `count` graph uids that nobody has had. The engine's meta backend draws its own, counting up from 1.
+pub fn fresh_uids(count: u64) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1 << 63);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    NEXT.fetch_add(count, Ordering::Relaxed)
 }
 
 impl Graph {

@@ -52,8 +52,10 @@ mod engine;
 mod graph;
 pub mod layout;
 pub mod ops;
+mod pool;
 pub mod raw;
 pub mod report;
+mod snapshot;
 pub mod symbols;
 mod tensor;
 
@@ -63,7 +65,9 @@ pub use buffer_type::BufferType;
 pub use context::Context;
 pub use device::{Device, Registry};
 pub use engine::{Attachment, attach, engine};
-pub use graph::{Graph, next_uid};
+pub use graph::{Graph, fresh_uids};
+pub use pool::TensorPool;
+pub use snapshot::{Buffers, Snapshot};
 pub use tensor::Tensor;
 
 use std::borrow::Cow;

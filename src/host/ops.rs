@@ -2,42 +2,22 @@
 
 use super::layout::Layout;
 use super::raw::Op;
+use crate::plan::graph::OpTraits;
 use std::borrow::Cow;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OpTraits {
-    /// `NONE`: a tensor that is given, not computed.
-    pub none: bool,
-    /// Only describes bytes that exist already.
-    pub view: bool,
-    /// Its kernels accept a result that lies exactly on a source.
-    pub can_run_in_place: bool,
-    /// A backend may ask for more than the result's bytes, as scratch space.
-    pub may_expand: bool,
-    /// Its weight is too small to decide where the op runs.
-    pub ignores_weights: bool,
-    /// Reads only those parts of a weight that another source selects.
-    pub selects_experts: bool,
-    /// One bit for each source that the op writes, besides its result.
-    pub written_sources: u16,
-}
-
-impl OpTraits {
-    fn of(name: &str) -> Self {
-        let among = |names: &str| names.split_whitespace().any(|listed| listed == name);
-        Self {
-            none: name == "NONE",
-            view: among("VIEW RESHAPE PERMUTE TRANSPOSE"),
-            can_run_in_place: among(
-                "ADD ADD_ID CLAMP DIV FILL LOG MUL RMS_NORM RMS_NORM_BACK ROPE ROPE_BACK SCALE SIGMOID_BACK \
+fn traits_of(name: &str) -> OpTraits {
+    let among = |names: &str| names.split_whitespace().any(|listed| listed == name);
+    OpTraits {
+        none: name == "NONE",
+        view: among("VIEW RESHAPE PERMUTE TRANSPOSE"),
+        can_run_in_place: among(
+            "ADD ADD_ID CLAMP DIV FILL LOG MUL RMS_NORM RMS_NORM_BACK ROPE ROPE_BACK SCALE SIGMOID_BACK \
                  SILU_BACK SOFT_MAX SOFT_MAX_BACK SQR SQRT SUB UNARY",
-            ),
-            may_expand: among("ARGMAX ARGSORT CONV_2D CUMSUM FLASH_ATTN_EXT MUL_MAT MUL_MAT_ID TOP_K"),
-            ignores_weights: among("FLASH_ATTN_EXT ROPE"),
-            selects_experts: name == "MUL_MAT_ID",
-            // AdamW updates its two moments.
-            written_sources: if name == "OPT_STEP_ADAMW" { 0b1100 } else { 0 },
-        }
+        ),
+        may_expand: among("ARGMAX ARGSORT CONV_2D CUMSUM FLASH_ATTN_EXT MUL_MAT MUL_MAT_ID TOP_K"),
+        ignores_weights: among("FLASH_ATTN_EXT ROPE"),
+        // AdamW updates its two moments.
+        written_sources: if name == "OPT_STEP_ADAMW" { 0b1100 } else { 0 },
     }
 }
 
@@ -50,7 +30,7 @@ impl Ops {
         let glu = (0..MOST_OPS).find(|&op| name_of(op) == "GLU")?;
         let ends_as_listed = layout.ops_after_glu.iter().zip(glu + 1..).all(|(listed, op)| name_of(op) == *listed);
         let last = glu + layout.ops_after_glu.len() as Op;
-        ends_as_listed.then(|| Self((0..=last).map(|op| OpTraits::of(&name_of(op))).collect()))
+        ends_as_listed.then(|| Self((0..=last).map(|op| traits_of(&name_of(op))).collect()))
     }
 
     /// An op that Ferry does not know has no special trait, which is the safe assumption for each.

@@ -1,8 +1,8 @@
 //! A handle on a `ggml_tensor`.
 
-use super::ops::OpTraits;
 use super::raw::{MAX_SRC, RawTensor, Status};
 use super::{Buffer, engine};
+use crate::plan::graph::OpTraits;
 use crate::{ensure, fatal};
 use std::borrow::Cow;
 use std::ffi::CStr;
@@ -63,6 +63,23 @@ impl Tensor {
     pub fn same_layout(self, other: Tensor) -> bool {
         let layout = |raw: &RawTensor| (raw.ty, raw.ne, raw.nb);
         self.peek(layout) == other.peek(layout)
+    }
+
+    pub fn copy_layout(self, like: Tensor) {
+        let layout = like.peek(|raw| (raw.ty, raw.ne, raw.nb));
+        self.edit(|raw| (raw.ty, raw.ne, raw.nb) = layout);
+    }
+
+    /// Takes the op, its parameters, the flags and the name of another tensor.
+    pub fn copy_operation(self, like: Tensor) {
+        let operation = like.peek(|raw| (raw.op, raw.op_params, raw.flags));
+        self.edit(|raw| (raw.op, raw.op_params, raw.flags) = operation);
+        like.with_name(|name| self.set_name(&[name]));
+    }
+
+    /// Whether the host can use the tensor's address. One without a buffer lives in a context's own memory.
+    pub fn is_on_host(self) -> bool {
+        self.storage().is_none_or(Buffer::is_host)
     }
 
     /// The buffer that holds the tensor's bytes: for a view, that of its source.

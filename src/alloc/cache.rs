@@ -1,0 +1,49 @@
+//! Recent plans, found by the full structure of their graph.
+
+use crate::host::{Buffers, Snapshot};
+use crate::plan::graph::{Graph, Wishes};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+/// An engine alternates between a few shapes: a prompt's, its last piece's and a single token's.
+const CAPACITY: usize = 8;
+
+pub trait Keyed {
+    fn graph(&self) -> &Graph;
+}
+
+/// The most recently used first.
+pub struct Cache<T>(VecDeque<Rc<T>>);
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T: Keyed> Cache<T> {
+    /// The quick way: an entry for the graph that `snapshot` has opened.
+    pub fn recognise(
+        &mut self,
+        snapshot: &mut Snapshot,
+        buffers: &impl Buffers,
+        wishes: &Wishes,
+        accept: impl Fn(&T) -> bool,
+    ) -> Option<Rc<T>> {
+        self.find(|entry| accept(entry) && entry.graph().wishes == *wishes && snapshot.matches(entry.graph(), buffers))
+    }
+
+    pub fn find(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<Rc<T>> {
+        let position = self.0.iter().position(|entry| wanted(entry))?;
+        let entry = self.0.remove(position)?;
+        self.0.push_front(entry.clone());
+        Some(entry)
+    }
+
+    pub fn insert(&mut self, entry: T) -> Rc<T> {
+        let entry = Rc::new(entry);
+        self.0.truncate(CAPACITY - 1);
+        self.0.push_front(entry.clone());
+        entry
+    }
+}

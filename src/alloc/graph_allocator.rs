@@ -1,0 +1,198 @@
+//! ggml's `ggml_gallocr`: memory for a graph that its caller computes without a scheduler.
+
+use super::cache::{Cache, Keyed};
+use super::workspace::{Owned, Workspace};
+use super::{Error, logged};
+use crate::host::{self, Buffer, BufferType, Buffers, Snapshot, Tensor};
+use crate::plan::Schedule;
+use crate::plan::devices::{ArenaId, Memory};
+use crate::plan::graph::{Graph, Storage, TensorId, Wishes};
+use crate::plan::lifetimes::Lifetimes;
+use crate::plan::memory::MemoryMap;
+use crate::plan::reserve::Intent;
+use crate::plan::routing::Routing;
+use crate::{debug, ensure, fatal};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
+use std::ffi::c_int;
+use std::rc::Rc;
+
+/// The most buffer types of one allocator.
+const MAX_BUFFER_TYPES: usize = 256;
+
+/// The caller's choice of buffer for each node and each leaf. A missing list means the first buffer.
+#[derive(Clone, Copy, Default)]
+pub struct BufferIds<'a> {
+    pub nodes: Option<&'a [c_int]>,
+    pub leafs: Option<&'a [c_int]>,
+}
+
+struct Entry {
+    graph: Graph,
+    /// By leaf and node.
+    arenas: Rc<[ArenaId]>,
+    routing: Routing,
+    lifetimes: Rc<Lifetimes>,
+    memory: RefCell<Option<Rc<MemoryMap>>>,
+}
+
+impl Keyed for Entry {
+    fn graph(&self) -> &Graph {
+        &self.graph
+    }
+}
+
+/// All that matters of a caller's buffer here is that it is not the allocator's own.
+impl Buffers for Owned {
+    fn owns(&self, buffer: Buffer) -> bool {
+        self.contains(buffer)
+    }
+
+    fn describe(&self, _: Buffer) -> Storage {
+        Storage::Buffer { memory: Memory::default(), weights: false }
+    }
+}
+
+pub struct GraphAllocator {
+    /// By buffer id. Ids with one buffer type share an arena.
+    arena_of: Vec<ArenaId>,
+    workspace: Workspace,
+    snapshot: Snapshot,
+    cache: Cache<Entry>,
+    /// Only compared, never followed: a pin may outlive its tensor.
+    pins: FxHashSet<Tensor>,
+    /// By number of leafs and nodes: the arenas that were last reserved for such a graph.
+    reserved: FxHashMap<(usize, usize), Rc<[ArenaId]>>,
+}
+
+impl GraphAllocator {
+    pub fn new(bufts: &[BufferType]) -> Self {
+        ensure!(
+            (1..=MAX_BUFFER_TYPES).contains(&bufts.len()),
+            "a graph allocator takes 1 to {MAX_BUFFER_TYPES} buffer types, not {}",
+            bufts.len()
+        );
+        let mut distinct = Vec::new();
+        let arena_of = bufts.iter().map(|&buft| ArenaId::new(super::intern(&mut distinct, buft))).collect();
+        Self {
+            arena_of,
+            workspace: Workspace::new(distinct.into_iter()),
+            snapshot: Snapshot::default(),
+            cache: Cache::default(),
+            pins: FxHashSet::default(),
+            reserved: FxHashMap::default(),
+        }
+    }
+
+    pub fn n_buffers(&self) -> usize {
+        self.arena_of.len()
+    }
+
+    pub fn pin(&mut self, tensor: Tensor) {
+        self.pins.extend(std::iter::successors(Some(tensor), |view| view.view_src()));
+    }
+
+    pub fn clear_pins(&mut self) {
+        self.pins.clear();
+    }
+
+    fn arena(&self, id: c_int) -> ArenaId {
+        let arena = usize::try_from(id).ok().and_then(|id| self.arena_of.get(id));
+        *arena.unwrap_or_else(|| {
+            fatal!("buffer id {id} is out of range: the graph allocator has {} buffers", self.n_buffers())
+        })
+    }
+
+    /// The arena of `id`, unless an earlier id shares it: each arena's bytes are reported once.
+    fn reported_arena(&self, id: c_int) -> Option<ArenaId> {
+        Some(self.arena(id)).filter(|arena| !self.arena_of[..id as usize].contains(arena))
+    }
+
+    pub fn buffer_size(&self, id: c_int) -> u64 {
+        self.reported_arena(id).map_or(0, |arena| self.workspace.size(arena))
+    }
+
+    fn arenas(&self, graph: host::Graph, ids: BufferIds) -> Rc<[ArenaId]> {
+        let id = |ids: Option<&[c_int]>, index: usize| self.arena(ids.map_or(0, |ids| ids[index]));
+        let leafs = (0..graph.leafs().len()).map(|index| id(ids.leafs, index));
+        leafs.chain((0..graph.nodes().len()).map(|index| id(ids.nodes, index))).collect()
+    }
+
+    fn entry(&mut self, graph: host::Graph, arenas: Rc<[ArenaId]>) -> Rc<Entry> {
+        let Self { snapshot, cache, workspace, pins, .. } = self;
+        let wishes = |snapshot: &Snapshot| {
+            let mut pinned: Vec<_> = pins.iter().filter_map(|&tensor| snapshot.id(tensor)).collect();
+            pinned.sort_unstable();
+            Wishes { pinned, assigned: Vec::new() }
+        };
+        snapshot.open(graph);
+        let wished = wishes(snapshot);
+        if let Some(entry) = cache.recognise(snapshot, &workspace.owned, &wished, |entry| entry.arenas == arenas) {
+            return entry;
+        }
+        let graph = snapshot.read(&workspace.owned, wishes);
+        cache.find(|entry| entry.arenas == arenas && entry.graph == graph).unwrap_or_else(|| {
+            let routing = Routing::direct(&graph, arena_by_tensor(&graph, &arenas));
+            let lifetimes =
+                workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), false, &snapshot.tensors);
+            cache.insert(Entry { graph, arenas, routing, lifetimes: Rc::new(lifetimes), memory: RefCell::default() })
+        })
+    }
+
+    /// The entry's addresses: those that it had, if the buffers still hold them.
+    fn memory(&self, entry: &Entry, intent: Intent) -> Rc<MemoryMap> {
+        let known = entry.memory.take().filter(|memory| self.workspace.fits(&memory.packings));
+        let memory = known.unwrap_or_else(|| {
+            let packings = self.workspace.arrange(&entry.lifetimes, intent);
+            Rc::new(MemoryMap::new(&entry.graph, &entry.routing, entry.lifetimes.clone(), packings, 1))
+        });
+        entry.memory.replace(Some(memory.clone()));
+        memory
+    }
+
+    /// By buffer id: the bytes that [`Self::reserve`] would allocate.
+    pub fn measure(&mut self, graph: host::Graph, ids: BufferIds) -> Vec<u64> {
+        let entry = self.entry(graph, self.arenas(graph, ids));
+        let sizes = self.workspace.measure(&entry.lifetimes);
+        (0..self.n_buffers() as c_int).map(|id| self.reported_arena(id).map_or(0, |arena| sizes[arena])).collect()
+    }
+
+    pub fn reserve(&mut self, graph: host::Graph, ids: BufferIds) -> Result<(), Error> {
+        let entry = self.entry(graph, self.arenas(graph, ids));
+        let memory = self.memory(&entry, Intent::Reserve);
+        self.workspace.commit(&memory.packings, Intent::Reserve)?;
+        if self.n_buffers() > 1 {
+            self.reserved.insert((entry.graph.n_leafs, entry.graph.n_nodes), entry.arenas.clone());
+        }
+        Ok(())
+    }
+
+    pub fn allocate(&mut self, graph: host::Graph) -> bool {
+        // With several buffers, only the caller knows which tensor belongs in which.
+        let automatic = self.n_buffers() == 1;
+        let arenas = match automatic {
+            true => Some(self.arenas(graph, BufferIds::default())),
+            false => self.reserved.get(&(graph.leafs().len(), graph.nodes().len())).cloned(),
+        };
+        let entry = arenas.map(|arenas| self.entry(graph, arenas));
+        let memory = entry.map(|entry| self.memory(&entry, Intent::Run));
+        let Some(memory) = memory.filter(|memory| automatic || self.workspace.fits(&memory.packings)) else {
+            debug!("a graph allocator with several buffers needs ggml_gallocr_reserve_n for this graph");
+            return false;
+        };
+        let committed = self.workspace.commit(&memory.packings, Intent::Run);
+        logged(committed.and_then(|()| self.workspace.bind(&memory, &self.snapshot.tensors, None))).is_some()
+    }
+}
+
+/// The caller names no buffer for a stray, so it goes where its first reader is.
+fn arena_by_tensor(graph: &Graph, listed: &[ArenaId]) -> impl Fn(TensorId) -> ArenaId + use<> {
+    let mut arenas = listed.to_vec();
+    arenas.resize(graph.tensors.len(), ArenaId(0));
+    for node in graph.nodes().rev().take_while(|_| graph.tensors.len() > listed.len()) {
+        let strays =
+            graph.sources_of(node).map(|source| graph.root(source)).filter(|root| root.index() >= listed.len());
+        strays.for_each(|stray| arenas[stray] = listed[node.index()]);
+    }
+    move |id| arenas[id]
+}

@@ -1,0 +1,209 @@
+//! A scheduler's backends: their handles, and the plain description of them that the planner works from.
+
+use crate::alloc::intern;
+use crate::host::raw::{DEVICE_CPU, DEVICE_META, USAGE_WEIGHTS};
+use crate::host::{Backend, Buffer, BufferType, Tensor};
+use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, MAX_BACKENDS, Memory, QueueId};
+use crate::plan::graph::{Storage, TensorId};
+use crate::plan::place::Oracle;
+use crate::transfer::flight::Queue;
+use crate::{ensure, fatal};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+/// How a family of backends departs from what ggml's interface suggests. Read in each backend's source.
+#[derive(Clone, Copy, Default)]
+pub struct Quirks {
+    /// `event_wait` orders nothing, or is invalid, for an event of another device.
+    local_events: bool,
+    /// Uploads may run on a transfer queue, which only an `event_wait` orders after the compute queue.
+    uploads_overtake: bool,
+    /// Each recording of an event holds a driver object until the host waits for that event.
+    pub events_pile_up: bool,
+    /// Kernels follow any pointer into pinned host memory.
+    reads_pinned: bool,
+}
+
+impl Quirks {
+    fn of(backend: Backend) -> Self {
+        let family = backend.required_device().registry().map(|registry| registry.to_string()).unwrap_or_default();
+        let plain = Self::default();
+        match family.as_str() {
+            "CUDA" | "ROCm" => Self { reads_pinned: true, ..plain },
+            "Vulkan" => Self { local_events: true, uploads_overtake: true, events_pile_up: true, ..plain },
+            "CANN" | "MTL" | "WebGPU" => Self { local_events: true, ..plain },
+            rpc if rpc.starts_with("RPC") => Self { local_events: true, ..plain },
+            _ => plain,
+        }
+    }
+}
+
+pub struct Member {
+    pub backend: Backend,
+    /// What it computes in.
+    pub buft: BufferType,
+    pub quirks: Quirks,
+    queue: Option<Arc<Queue>>,
+}
+
+impl Member {
+    /// Whether its queue can upload to and download from `buft`. Backends assert on any type but their default.
+    fn moves(&self, buft: BufferType) -> bool {
+        let (device, slots) = (self.backend.required_device(), self.backend.vtable());
+        let has_slots =
+            slots.set_tensor_async.is_some() || slots.get_tensor_async.is_some() || slots.cpy_tensor_async.is_some();
+        // The meta backend's queued transfers handle only some of the tensors that its blocking ones do.
+        let is_meta = device.vtable().get_type.is_some() && device.kind() == DEVICE_META;
+        let default = device.vtable().get_buffer_type.map_or(Some(self.buft), |_| device.buffer_type());
+        has_slots && !is_meta && default == Some(buft)
+    }
+}
+
+pub struct Backends {
+    pub members: Vec<Member>,
+    pub devices: Devices,
+    /// By arena.
+    pub arena_types: Vec<BufferType>,
+    pub ring_type: BufferType,
+    /// Every buffer type met so far. A position here is a [`Memory::kind`].
+    kinds: RefCell<Vec<BufferType>>,
+}
+
+impl Backends {
+    /// `choices` has each backend with its buffer type, or `None` for its default.
+    pub fn new(choices: &[(Backend, Option<BufferType>)], parallel: bool, op_offload: bool) -> Self {
+        ensure!(
+            (1..=MAX_BACKENDS).contains(&choices.len()),
+            "a scheduler takes 1 to {MAX_BACKENDS} backends, not {}",
+            choices.len()
+        );
+        let last = choices[choices.len() - 1].0;
+        ensure!(
+            last.required_device().kind() == DEVICE_CPU,
+            "a scheduler's last backend must be a CPU backend, and {last} is not"
+        );
+        let member = |&(backend, buft): &(Backend, Option<BufferType>)| {
+            let buft = buft.unwrap_or_else(|| backend.default_buffer_type());
+            ensure!(
+                backend.required_device().supports_buffer_type(buft),
+                "backend {backend} does not support buffer type {buft}"
+            );
+            Member { backend, buft, quirks: Quirks::of(backend), queue: backend.is_async().then(|| Queue::of(backend)) }
+        };
+        let members: Vec<_> = choices.iter().map(member).collect();
+        let devices = Devices { op_offload, keep_inputs: parallel, ..Devices::default() };
+        let mut backends = Self {
+            ring_type: ring_type(&members),
+            members,
+            devices,
+            arena_types: Vec::new(),
+            kinds: RefCell::default(),
+        };
+        backends.describe();
+        backends
+    }
+
+    fn describe(&mut self) {
+        // An arena is a buffer type, and whether queues compute into it.
+        let mut arenas: Vec<(BufferType, bool)> = Vec::new();
+        let mut arena = |buft, queued| ArenaId::new(intern(&mut arenas, (buft, queued)));
+        let described = self.members.iter().map(|member| {
+            let queued = member.queue.is_some();
+            devices::Backend {
+                arena: arena(member.buft, queued),
+                input_arena: arena(member.buft, queued && !member.buft.is_host()),
+                queue: self.id(member.backend).filter(|_| queued),
+                events: member.queue.as_ref().is_some_and(|queue| queue.has_events()),
+                waits_on: self.those(|other| can_wait(member, other)),
+                uploads_overtake: member.quirks.uploads_overtake,
+                can_be_forced_in_place: member.quirks.reads_pinned
+                    && member.backend.required_device().host_buffer_type() == Some(self.ring_type),
+            }
+        });
+        self.devices.backends = described.collect();
+        self.arena_types = arenas.iter().map(|&(buft, _)| buft).collect();
+        self.devices.arenas = arenas
+            .iter()
+            .map(|&(buft, queued)| Arena { memory: self.memory(buft), exposed: !queued && buft.is_host() })
+            .collect();
+        self.devices.ring = self.memory(self.ring_type);
+        let accepted_by = self.those(|member| member.queue.is_none() && member.buft.is_host());
+        self.devices.bare = Memory { kind: u16::MAX, host: true, accepted_by, native_to: BackendSet::default() };
+    }
+
+    fn those(&self, wanted: impl Fn(&Member) -> bool) -> BackendSet {
+        (0..self.members.len()).map(BackendId::new).filter(|&id| wanted(&self.members[id])).collect()
+    }
+
+    fn memory(&self, buft: BufferType) -> Memory {
+        let kind = intern(&mut self.kinds.borrow_mut(), buft) as u16;
+        let accepted_by = self.those(|member| member.backend.required_device().supports_buffer_type(buft));
+        Memory { kind, host: buft.is_host(), accepted_by, native_to: self.those(|member| member.moves(buft)) }
+    }
+
+    pub fn storage(&self, buffer: Buffer) -> Storage {
+        Storage::Buffer { memory: self.memory(buffer.buffer_type()), weights: buffer.usage() == USAGE_WEIGHTS }
+    }
+
+    pub fn id(&self, backend: Backend) -> Option<BackendId> {
+        self.members.iter().position(|member| member.backend == backend).map(BackendId::new)
+    }
+
+    pub fn required_id(&self, backend: Backend) -> BackendId {
+        self.id(backend).unwrap_or_else(|| fatal!("backend {backend} does not belong to this scheduler"))
+    }
+
+    pub fn queue(&self, id: QueueId) -> &Queue {
+        self.members[id].queue.as_deref().expect("a queue id names an asynchronous backend")
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.members.iter().filter_map(|member| member.queue.as_deref())
+    }
+
+    /// The arenas whose bytes are reported under `backend`: those that no earlier backend shares.
+    pub fn reported_arenas(&self, backend: BackendId) -> impl Iterator<Item = ArenaId> {
+        let first_user =
+            |arena| self.devices.backends.iter().position(|user| user.arena == arena || user.input_arena == arena);
+        (0..self.arena_types.len()).map(ArenaId::new).filter(move |&arena| first_user(arena) == Some(backend.index()))
+    }
+
+    /// Answers the planner's questions about `tensors`.
+    pub fn oracle<'a>(&'a self, tensors: &'a [Tensor]) -> impl Oracle + 'a {
+        struct Asker<'a>(&'a [Member], &'a [Tensor]);
+        impl Oracle for Asker<'_> {
+            fn supports(&self, backend: BackendId, tensor: TensorId) -> bool {
+                self.0[backend.index()].backend.required_device().supports_op(self.1[tensor.index()])
+            }
+
+            fn wants(&self, backend: BackendId, tensor: TensorId) -> bool {
+                self.0[backend.index()].backend.required_device().wants_op(self.1[tensor.index()])
+            }
+        }
+        Asker(&self.members, tensors)
+    }
+}
+
+/// Pinned memory if a device offers it, and otherwise what the CPU computes in.
+fn ring_type(members: &[Member]) -> BufferType {
+    let pinned = || {
+        members
+            .iter()
+            .filter(|member| member.queue.is_some())
+            .filter_map(|member| member.backend.required_device().host_buffer_type())
+    };
+    let cpu = members[members.len() - 1].buft;
+    let mut choices = pinned().filter(|&buft| buft == cpu).chain(pinned()).chain([cpu]);
+    choices.find(|buft| buft.is_host()).unwrap_or_else(crate::buffer::cpu::buffer_type)
+}
+
+/// Whether `waiter`'s queue can wait for an event of `other` without the host. A backend takes every event for one of
+/// its own kind, so the two must come from one registry.
+fn can_wait(waiter: &Member, other: &Member) -> bool {
+    let registry = |member: &Member| member.backend.required_device().registry();
+    let related =
+        waiter.backend == other.backend || (registry(waiter) == registry(other) && !waiter.quirks.local_events);
+    related
+        && waiter.backend.vtable().event_wait.is_some()
+        && other.queue.as_ref().is_some_and(|queue| queue.has_events())
+}

@@ -1,0 +1,121 @@
+//! Points a graph's nodes at their stand-ins, and back.
+//!
+//! Callbacks expect to see the rewritten graph, so the caller's own nodes are edited. The caller may later free that
+//! graph without notice, or schedule it again. Ferry therefore never goes back to a graph by itself: it keeps a note
+//! of each edit, and undoes it when it is handed a node that still points at a stand-in.
+
+use super::backends::Backends;
+use crate::alloc::Error;
+use crate::alloc::workspace::Owned;
+use crate::host::{Snapshot, Tensor, TensorPool};
+use crate::plan::graph::{Graph, TensorId};
+use crate::plan::routing::{Role, Routing};
+use rustc_hash::FxHashMap;
+use std::ffi::CStr;
+
+/// Notes on at least this many earlier edits are kept.
+const NOTES: usize = 1 << 15;
+
+/// A source of a node that the backend is given something else for.
+#[derive(Clone, Copy)]
+pub struct Edit {
+    node: TensorId,
+    slot: u8,
+    source: TensorId,
+    stand_in: TensorId,
+}
+
+/// The edits to the caller's nodes. A node that has a twin is left alone.
+pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for (split, traffic) in routing.splits.iter().zip(&routing.traffic).take_while(|_| !routing.stand_ins.is_empty()) {
+        for node in split.ids(graph).filter(|&node| traffic.runs(node) == node) {
+            let sources = graph.sources[graph.edges(node)].iter().zip(&routing.operands[graph.edges(node)]);
+            let changed = sources.filter(|&(source, &operand)| source.tensor != operand);
+            edits.extend(changed.map(|(source, &stand_in)| Edit {
+                node,
+                slot: source.slot,
+                source: source.tensor,
+                stand_in,
+            }));
+        }
+    }
+    edits
+}
+
+/// By node and slot: the stand-in that was put there, and the source that it replaced.
+type Notes = FxHashMap<(Tensor, u8), (Tensor, Tensor)>;
+
+#[derive(Default)]
+pub struct Rewriter {
+    pub pool: TensorPool,
+    notes: Notes,
+    older_notes: Notes,
+}
+
+fn set_source(node: Tensor, slot: u8, source: Tensor) {
+    node.edit(|raw| raw.src[usize::from(slot)] = Some(source));
+}
+
+impl Rewriter {
+    /// Makes the stand-ins, which join the snapshot under their ids, and points the nodes at them.
+    pub fn apply(
+        &mut self,
+        snapshot: &mut Snapshot,
+        graph: &Graph,
+        routing: &Routing,
+        edits: &[Edit],
+        backends: &Backends,
+    ) {
+        for (index, stand_in) in routing.stand_ins.iter().enumerate() {
+            let original = snapshot.tensors[stand_in.of];
+            let tensor = self.pool.like(index, original);
+            // SAFETY: a backend's name is a C string that lives as long as the backend.
+            let backend = unsafe { CStr::from_ptr(backends.members[stand_in.backend].backend.name()) };
+            // Tools such as imatrix find the original by parsing this name.
+            original.with_name(|name| tensor.set_name(&[backend.to_bytes(), b"#", name, b"#0"]));
+            snapshot.number(tensor);
+        }
+        let tensors = &snapshot.tensors;
+        for (node, twin) in routing.traffic.iter().filter_map(|traffic| traffic.twin) {
+            tensors[twin].copy_operation(tensors[node]);
+            graph
+                .edges(node)
+                .for_each(|edge| set_source(tensors[twin], graph.sources[edge].slot, tensors[routing.operands[edge]]));
+            if let Some(Role::Twin(scratch)) = routing.stand_in(graph, twin).map(|stand_in| stand_in.role) {
+                tensors[twin].edit(|raw| raw.view_src = Some(tensors[scratch]));
+            }
+        }
+        if self.notes.len() > NOTES.max(2 * edits.len()) {
+            self.older_notes = std::mem::take(&mut self.notes);
+        }
+        for edit in edits {
+            self.notes.insert((tensors[edit.node], edit.slot), (tensors[edit.stand_in], tensors[edit.source]));
+            set_source(tensors[edit.node], edit.slot, tensors[edit.stand_in]);
+        }
+    }
+
+    /// Undoes [`Self::apply`], during the same call.
+    pub fn revert(snapshot: &Snapshot, edits: &[Edit]) {
+        edits.iter().for_each(|edit| set_source(snapshot.tensors[edit.node], edit.slot, snapshot.tensors[edit.source]));
+    }
+
+    /// Returns tensors that were scheduled before to the state in which they were built: backends judge a node by
+    /// its sources' buffers, and those are about to change.
+    pub fn reclaim(&self, tensors: &[Tensor], owned: &Owned) -> Result<(), Error> {
+        let mut last_foreign = None;
+        for &tensor in tensors {
+            match tensor.buffer() {
+                Some(buffer) if Some(buffer) != last_foreign && owned.contains(buffer) => tensor.deallocate(),
+                foreign => last_foreign = foreign.or(last_foreign),
+            }
+            let sources = (0..).zip(tensor.sources()).filter_map(|(slot, source)| Some((slot, source?)));
+            for (slot, stand_in) in sources.filter(|&(_, source)| self.pool.contains(source)) {
+                let note = self.notes.get(&(tensor, slot)).or_else(|| self.older_notes.get(&(tensor, slot)));
+                let &(_, source) = note.filter(|note| note.0 == stand_in).ok_or(Error::Forgotten(tensor))?;
+                set_source(tensor, slot, source);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Carries out a submission's commands on the engine's backends. Nothing here allocates.
+
+use super::backends::Backends;
+use super::callbacks::Callbacks;
+use super::loaded::Loaded;
+use crate::alloc::workspace::Chunk;
+use crate::host::raw::{STATUS_SUCCESS, Status};
+use crate::host::{Backend, Rows, Tensor};
+use crate::plan::devices::QueueId;
+use crate::plan::ledger::Ledger;
+use crate::plan::routing::{CopyId, Route, StageId};
+use crate::plan::split::SplitId;
+use crate::plan::submit::{Command, Machine, Outcome};
+use crate::transfer::{self, flight, parallel};
+use std::cell::Cell;
+use std::ops::DerefMut;
+
+pub struct Runner<'a> {
+    pub backends: &'a Backends,
+    pub callbacks: &'a Callbacks,
+    pub loaded: &'a Loaded,
+    /// By id.
+    pub tensors: &'a [Tensor],
+    pub slots: &'a [Chunk],
+    /// Which of them this submission uses.
+    pub slot: Cell<usize>,
+    pub status: Cell<Status>,
+}
+
+impl Machine for Runner<'_> {
+    fn ledger(&self, queue: QueueId) -> impl DerefMut<Target = Ledger> {
+        self.backends.queue(queue).ledger()
+    }
+
+    fn takes_offers(&self) -> bool {
+        self.callbacks.copy.get().is_some()
+    }
+
+    fn execute(&self, command: Command) -> Outcome {
+        let done_if = |done| if done { Outcome::Done } else { Outcome::Declined };
+        match command {
+            Command::Record { queue: id, event } => {
+                let (member, queue) = (&self.backends.members[id], self.backends.queue(id));
+                if member.quirks.events_pile_up && queue.ledger().has_passed(event) {
+                    queue.block(Some(event));
+                }
+                member.backend.record(queue.event(event));
+            }
+            Command::Wait { queue, on, event } => self.backend(queue).wait(self.backends.queue(on).event(event)),
+            Command::Await { queue, event } => self.backends.queue(queue).block(event),
+            Command::Stage(stage) => self.stage(stage),
+            Command::Offer(copy, split) => return done_if(self.offer(copy, split)),
+            Command::Copy(copy, route) => return done_if(self.copy(copy, route)),
+            Command::Compute(split) => return self.compute(split),
+        }
+        Outcome::Done
+    }
+}
+
+impl Runner<'_> {
+    fn backend(&self, id: QueueId) -> Backend {
+        self.backends.members[id].backend
+    }
+
+    fn split_backend(&self, split: SplitId) -> Backend {
+        self.backend(self.loaded.cut.routed.routing.splits[split].backend)
+    }
+
+    fn stage(&self, id: StageId) {
+        let routed = &self.loaded.cut.routed;
+        let root = routed.routing.stages[id].root;
+        let to = self.slots[self.slot.get()].at(self.loaded.plan.memory.stage_offsets[id]);
+        // SAFETY: only host memory is staged, and the plan gave the root this many bytes of its own in the slot.
+        unsafe { parallel::copy(self.tensors[root.index()].data(), to, routed.graph.shape(root).bytes as usize) }
+    }
+
+    /// The two ends of a copy.
+    fn ends(&self, id: CopyId) -> (Tensor, Tensor) {
+        let routed = &self.loaded.cut.routed;
+        let copy = &routed.routing.copies[id];
+        let (from, to) = (self.tensors[copy.from.index()], self.tensors[copy.to.index()]);
+        let Some(stage) = copy.stage else { return (from, to) };
+        let (courier, slot) = (self.loaded.courier, self.slots[self.slot.get()]);
+        courier.copy_layout(from);
+        courier.point_at(
+            Some(slot.buffer),
+            slot.at(self.loaded.plan.memory.staged(&routed.graph, stage, copy.from).offset),
+        );
+        (courier, to)
+    }
+
+    fn copy(&self, id: CopyId, route: Route) -> bool {
+        let (from, to) = self.ends(id);
+        let whole = Rows::one(0, from.nbytes());
+        match route {
+            Route::Upload(queue) => {
+                let (device, cpu) = (self.backend(queue), self.backend(self.backends.devices.cpu()));
+                // SAFETY: both tensors have these bytes, and the ledger keeps the source intact until they are read.
+                let queued = unsafe { device.try_set_async(to, from.data(), whole) };
+                queued || (from.buffer().is_some() && device.try_copy_async(cpu, from, to))
+            }
+            // SAFETY: both tensors have these bytes, and the ledger keeps others off the target until they are written.
+            Route::Download(queue) => unsafe { self.backend(queue).try_get_async(from, to.data(), whole) },
+            Route::Peer { from: source, to: target } => {
+                self.backend(target).try_copy_async(self.backend(source), from, to)
+            }
+            Route::Blocking => {
+                transfer::copy_now(from, to);
+                true
+            }
+        }
+    }
+
+    fn offer(&self, id: CopyId, split: SplitId) -> bool {
+        let (from, to) = self.ends(id);
+        let offer = |graph| {
+            self.callbacks.copy.get().is_some_and(|callback| callback.call(self.split_backend(split), from, to, graph))
+        };
+        self.loaded.with_nodes(split, offer)
+    }
+
+    fn compute(&self, split: SplitId) -> Outcome {
+        let backend = self.split_backend(split);
+        if self.callbacks.eval.get().is_some() {
+            return self.compute_observed(split, backend);
+        }
+        self.check(self.loaded.with_graph(split, self.slot.get(), backend.is_async(), |graph| backend.compute(graph)))
+    }
+
+    fn check(&self, status: Status) -> Outcome {
+        self.status.set(status);
+        if status == STATUS_SUCCESS { Outcome::Done } else { Outcome::Stop }
+    }
+
+    /// Computes up to each node that the eval callback asks to see, and shows it.
+    fn compute_observed(&self, split: SplitId, backend: Backend) -> Outcome {
+        // The callback may replace or remove itself.
+        let eval = |node: &Cell<Tensor>, ask| self.callbacks.eval.get().map(|callback| callback.call(node.get(), ask));
+        let mut rest = self.loaded.cut.nodes(split);
+        while !rest.is_empty() {
+            let wanted = rest.iter().position(|node| eval(node, true) == Some(true));
+            let (batch, later) = rest.split_at(wanted.map_or(rest.len(), |position| position + 1));
+            if self.check(self.loaded.cut.header.with_slice(batch, 0, |graph| backend.compute(graph))) == Outcome::Stop
+            {
+                return Outcome::Stop;
+            }
+            flight::synchronize(backend);
+            if wanted.is_some_and(|position| eval(&batch[position], false) == Some(false)) {
+                return Outcome::Stop;
+            }
+            rest = later;
+        }
+        Outcome::Done
+    }
+}

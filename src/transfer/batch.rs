@@ -1,0 +1,107 @@
+//! Many transfers in one call. Each buffer type gets its share as one batch, if it takes batches.
+
+use super::flight::{self, span_of, span_within};
+use super::{check, check_layouts};
+use crate::host::{Buffer, BufferType, Rows, Tensor};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Set,
+    Get,
+}
+
+/// One run of bytes in a tensor, and its place in host memory.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub tensor: Tensor,
+    pub host: *mut u8,
+    pub offset: usize,
+    pub size: usize,
+}
+
+/// Groups `items` by the type of their buffer, keeping their order. Each group comes with its first buffer.
+fn by_buffer_type<T>(items: impl Iterator<Item = T>, tensor: impl Fn(&T) -> Tensor) -> Vec<(Buffer, Vec<T>)> {
+    let mut groups: Vec<(Buffer, Vec<T>)> = Vec::new();
+    for item in items {
+        let buffer = tensor(&item).required_storage();
+        let buft: BufferType = buffer.buffer_type();
+        match groups.iter_mut().find(|(first, _)| first.buffer_type() == buft) {
+            Some((_, group)) => group.push(item),
+            None => groups.push((buffer, vec![item])),
+        }
+    }
+    groups
+}
+
+/// The pieces as one 2D transfer, if they are equal runs of one tensor at even steps.
+fn as_rows(pieces: &[Piece]) -> Option<Rows> {
+    let steps = |pair: &[Piece]| {
+        let alike = pair[0].tensor == pair[1].tensor && pair[0].size == pair[1].size;
+        pair[1]
+            .offset
+            .checked_sub(pair[0].offset)
+            .zip(pair[1].host.addr().checked_sub(pair[0].host.addr()))
+            .filter(|_| alike)
+    };
+    let (tensor_stride, host_stride) = steps(pieces.get(..2)?)?;
+    let Piece { offset, size, .. } = pieces[0];
+    // Drivers refuse a 2D copy whose rows overlap.
+    let even = size <= tensor_stride.min(host_stride)
+        && pieces.windows(2).all(|pair| steps(pair) == Some((tensor_stride, host_stride)));
+    even.then_some(Rows { offset, size, count: pieces.len(), tensor_stride, host_stride })
+}
+
+/// # Safety
+/// Each piece's host bytes must be readable for `Set` and writable for `Get`.
+pub unsafe fn transfer(direction: Direction, pieces: impl Iterator<Item = Piece>) {
+    let groups = by_buffer_type(pieces, |piece| piece.tensor);
+    for piece in groups.iter().flat_map(|(_, group)| group) {
+        let rows = Rows::one(piece.offset, piece.size);
+        check(piece.tensor, rows, if direction == Direction::Set { "write" } else { "read" });
+        match direction {
+            Direction::Set => flight::before_write(|| span_within(piece.tensor, rows)),
+            Direction::Get => flight::before_read(|| span_within(piece.tensor, rows)),
+        }
+    }
+    let one = |piece: &Piece, rows: Rows| {
+        let buffer = piece.tensor.required_storage();
+        // SAFETY: the rows were checked above, and the caller vouches for the host bytes.
+        unsafe {
+            match direction {
+                _ if rows.is_empty() => {}
+                Direction::Set => buffer.set(piece.tensor, piece.host, rows),
+                Direction::Get => buffer.get(piece.tensor, piece.host, rows),
+            }
+        }
+    };
+    for (buffer, group) in groups {
+        let vtable = buffer.vtable();
+        if let Some(slot) = if direction == Direction::Set { vtable.set_tensor_n } else { vtable.get_tensor_n } {
+            let (tensors, hosts, offsets, sizes): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+                group.iter().map(|piece| (piece.tensor, piece.host, piece.offset, piece.size)).collect();
+            // SAFETY: the buffer's own slot, with four lists of one length whose entries were checked above.
+            unsafe { slot(buffer, tensors.as_ptr(), hosts.as_ptr(), offsets.as_ptr(), sizes.as_ptr(), group.len()) }
+        } else if let Some(rows) = as_rows(&group) {
+            one(&group[0], rows);
+        } else {
+            group.iter().for_each(|piece| one(piece, Rows::one(piece.offset, piece.size)));
+        }
+    }
+}
+
+/// Copies the first tensor of each pair onto the second.
+pub fn copy(pairs: impl Iterator<Item = (Tensor, Tensor)>) {
+    let groups = by_buffer_type(pairs.inspect(|&(from, to)| check_layouts(from, to)), |&(_, to)| to);
+    for (buffer, group) in groups {
+        let batched = buffer.vtable().cpy_tensor_n.is_some_and(|slot| {
+            let (sources, targets): (Vec<_>, Vec<_>) = group.iter().copied().unzip();
+            sources.iter().for_each(|&from| flight::before_read(|| span_of(from)));
+            targets.iter().for_each(|&to| flight::before_write(|| span_of(to)));
+            // SAFETY: the buffer's own slot, with two lists of live tensors of one length.
+            unsafe { slot(buffer, sources.as_ptr(), targets.as_ptr(), group.len()) }
+        });
+        if !batched {
+            group.into_iter().for_each(|(from, to)| super::copy(from, to));
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! What is in flight on the backends that schedulers use, for the whole process.
+//!
+//! There is one ledger per backend, not per scheduler: several schedulers may share a backend, and the engine queues
+//! work of its own beside theirs. A backend that no scheduler uses has no ledger, and its calls cost one load more.
+//!
+//! No lock is held across a call to a backend.
+
+use crate::host::raw::Status;
+use crate::host::{Backend, Buffer, Event, Graph, Rows, Tensor, inside_backend};
+use crate::plan::ledger::{EVENTS, EventId, Ledger};
+use crate::plan::ranges::{Space, Span, Tick};
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+static QUEUES: RwLock<Vec<(Backend, Weak<Queue>)>> = RwLock::new(Vec::new());
+/// Whether `QUEUES` ever had an entry.
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+/// An asynchronous backend, as the schedulers that use it see it.
+pub struct Queue {
+    /// An engine may free it before its scheduler. The ledger is idle from then on, so nothing calls it.
+    backend: Backend,
+    /// None, or [`EVENTS`] of them.
+    events: Vec<Event>,
+    ledger: Mutex<Ledger>,
+    protected: AtomicBool,
+}
+
+impl Queue {
+    /// The queue of `backend`, which lives as long as someone holds it.
+    pub fn of(backend: Backend) -> Arc<Self> {
+        if let Some(queue) = find(backend) {
+            return queue;
+        }
+        let mut queue =
+            Self { backend, events: Vec::new(), ledger: Mutex::default(), protected: AtomicBool::new(true) };
+        let device = backend.required_device();
+        if backend.vtable().event_record.is_some() && device.vtable().event_synchronize.is_some() {
+            queue.events.extend((0..EVENTS).map_while(|_| device.new_event()));
+        }
+        if queue.events.len() < EVENTS {
+            queue.free_events();
+        }
+        let queue = Arc::new(queue);
+        let mut queues = QUEUES.write();
+        queues.retain(|(_, other)| other.strong_count() > 0);
+        queues.push((backend, Arc::downgrade(&queue)));
+        IN_USE.store(true, Ordering::Release);
+        queue
+    }
+
+    fn free_events(&mut self) {
+        // SAFETY: the queue made these events, and each is dropped from it here.
+        self.events.drain(..).for_each(|event| unsafe { event.free() });
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn event(&self, id: EventId) -> Event {
+        self.events[id]
+    }
+
+    /// Whether blocking transfers wait for this queue's work.
+    pub fn set_protected(&self, protected: bool) {
+        self.protected.store(protected, Ordering::Relaxed);
+    }
+
+    /// Blocks until `event` has passed, or with `None` until the queue is empty. The ledger is left to the caller.
+    pub fn block(&self, event: Option<EventId>) {
+        match event {
+            Some(event) => self.event(event).synchronize(),
+            None => self.backend.synchronize(),
+        }
+    }
+
+    fn wait_for(&self, tick: Tick) {
+        let wait = self.ledger().host_wait(tick);
+        self.block(wait.event);
+        self.ledger().complete(wait.reaches);
+    }
+
+    /// Waits for everything in the ledger. An idle backend is not called.
+    pub fn drain(&self) {
+        let unfinished = self.ledger().last_unfinished();
+        unfinished.into_iter().for_each(|tick| self.wait_for(tick));
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.free_events();
+    }
+}
+
+#[inline]
+fn tracking() -> bool {
+    IN_USE.load(Ordering::Acquire) && !inside_backend()
+}
+
+fn find(backend: Backend) -> Option<Arc<Queue>> {
+    QUEUES.read().iter().filter(|(known, _)| *known == backend).find_map(|(_, queue)| queue.upgrade())
+}
+
+fn tracked(backend: Backend) -> Option<Arc<Queue>> {
+    tracking().then(|| find(backend)).flatten()
+}
+
+fn space_of(buffer: Option<Buffer>) -> Space {
+    buffer.filter(|buffer| !buffer.is_host()).map_or(Space::HOST, |buffer| Space(buffer.as_ptr().addr()))
+}
+
+/// `bytes` bytes at `address`, in `buffer` or in plain host memory.
+pub fn span_at(buffer: Option<Buffer>, address: *const u8, bytes: u64) -> Span {
+    Span::new(space_of(buffer), address.addr() as u64, bytes)
+}
+
+pub fn span_of(tensor: Tensor) -> Span {
+    span_within(tensor, Rows::one(0, tensor.nbytes()))
+}
+
+pub fn span_within(tensor: Tensor, rows: Rows) -> Span {
+    span_at(tensor.storage(), tensor.data().wrapping_add(rows.offset), rows.extent(rows.tensor_stride) as u64)
+}
+
+pub fn host_span(data: *const u8, rows: Rows) -> Span {
+    span_at(None, data, rows.extent(rows.host_stride) as u64)
+}
+
+pub fn buffer_span(buffer: Buffer) -> Span {
+    match space_of(Some(buffer)) {
+        // A buffer that only holds others has no bytes of its own.
+        Space::HOST if buffer.base().is_null() => Span::new(Space::HOST, 0, 0),
+        Space::HOST => span_at(None, buffer.base(), buffer.size() as u64),
+        device => Span::new(device, 0, u64::MAX),
+    }
+}
+
+/// Waits until `conflict` finds nothing in any queue.
+fn settle(conflict: impl Fn(&Queue) -> Option<Tick>) {
+    loop {
+        let found = QUEUES
+            .read()
+            .iter()
+            .filter_map(|(_, queue)| queue.upgrade())
+            .find_map(|queue| Some((conflict(&queue)?, queue)));
+        let Some((tick, queue)) = found else { return };
+        queue.wait_for(tick);
+    }
+}
+
+fn settle_protected(read: Option<Span>, write: Option<Span>) {
+    settle(|queue| queue.protected.load(Ordering::Relaxed).then(|| queue.ledger().conflict(read, write)).flatten());
+}
+
+/// Waits for queued work that writes these bytes.
+#[inline]
+pub fn before_read(span: impl FnOnce() -> Span) {
+    if tracking() {
+        settle_protected(Some(span()), None);
+    }
+}
+
+/// Waits for queued work that reads or writes these bytes.
+#[inline]
+pub fn before_write(span: impl FnOnce() -> Span) {
+    if tracking() {
+        settle_protected(None, Some(span()));
+    }
+}
+
+/// Waits for queued work that uses the buffer, protected or not: its addresses may soon mean other memory.
+pub fn before_free(buffer: Buffer) {
+    if tracking() {
+        let span = buffer_span(buffer);
+        settle(|queue| queue.ledger().conflict(None, Some(span)));
+    }
+}
+
+/// Notes a transfer that the engine queued. `spans` gives what it reads and what it writes.
+pub fn queued(backend: Backend, spans: impl FnOnce() -> (Span, Span)) {
+    if let Some(queue) = tracked(backend) {
+        let (read, write) = spans();
+        queue.ledger().issue([read], [write]);
+    }
+}
+
+/// Notes work of the engine's whose bytes are unknown. It comes before the call, which may queue some and then throw.
+pub fn before_undeclared(backend: Backend) {
+    if let Some(queue) = tracked(backend) {
+        queue.ledger().issue_undeclared();
+    }
+}
+
+/// Queues a graph that no scheduler planned.
+pub fn compute(backend: Backend, graph: Graph) -> Status {
+    before_undeclared(backend);
+    backend.compute(graph)
+}
+
+pub fn synchronize(backend: Backend) {
+    let queue = tracked(backend).map(|queue| {
+        let issued = queue.ledger().issued();
+        (queue, issued)
+    });
+    backend.synchronize();
+    if let Some((queue, issued)) = queue {
+        queue.ledger().complete(issued);
+    }
+}
+
+/// Finishes and forgets a backend that is about to be freed, so that a new one at its address starts afresh.
+pub fn forget(backend: Backend) {
+    if let Some(queue) = find(backend) {
+        queue.drain();
+        QUEUES.write().retain(|(known, _)| *known != backend);
+    }
+}

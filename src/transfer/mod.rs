@@ -1,0 +1,154 @@
+//! Moving bytes between tensors and the host.
+//!
+//! Every call checks its bounds. A blocking call first waits for the scheduled work that uses the same bytes, and a
+//! queued one is entered in its queue's ledger, so that the scheduler can order its own steps against it.
+
+pub mod batch;
+pub mod flight;
+pub mod parallel;
+
+use crate::ensure;
+use crate::host::{Backend, Rows, Tensor};
+use flight::{host_span, span_of, span_within};
+
+/// Aborts unless `rows` lie inside an allocated `tensor`.
+fn check(tensor: Tensor, rows: Rows, verb: &str) {
+    ensure!(!tensor.data().is_null(), "cannot {verb} tensor {tensor}: it is not allocated");
+    let (extent, bytes) = (rows.extent(rows.tensor_stride), tensor.nbytes());
+    ensure!(
+        rows.offset.checked_add(extent).is_some_and(|end| end <= bytes),
+        "cannot {verb} {extent} bytes at offset {} of tensor {tensor}: out of bounds, it has {bytes} bytes",
+        rows.offset
+    );
+}
+
+fn check_layouts(from: Tensor, to: Tensor) {
+    ensure!(from.same_layout(to), "cannot copy tensor {from} to {to}: their layouts differ in type, shape or strides");
+}
+
+/// # Safety
+/// `rows` must be readable at `data`.
+pub unsafe fn set(tensor: Tensor, data: *const u8, rows: Rows) {
+    let buffer = tensor.required_storage();
+    if !rows.is_empty() {
+        check(tensor, rows, "write");
+        flight::before_write(|| span_within(tensor, rows));
+        // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
+        unsafe { buffer.set(tensor, data, rows) }
+    }
+}
+
+/// # Safety
+/// `rows` must be writable at `data`.
+pub unsafe fn get(tensor: Tensor, data: *mut u8, rows: Rows) {
+    let buffer = tensor.required_storage();
+    if !rows.is_empty() {
+        check(tensor, rows, "read");
+        flight::before_read(|| span_within(tensor, rows));
+        // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
+        unsafe { buffer.get(tensor, data, rows) }
+    }
+}
+
+pub fn memset(tensor: Tensor, value: u8, offset: usize, size: usize) {
+    /// How much is sent at a time to a buffer that cannot fill by itself.
+    const PIECE: usize = 1 << 20;
+    if size == 0 {
+        return;
+    }
+    let (buffer, rows) = (tensor.required_storage(), Rows::one(offset, size));
+    check(tensor, rows, "write");
+    flight::before_write(|| span_within(tensor, rows));
+    if let Some(slot) = buffer.vtable().memset_tensor {
+        // SAFETY: the buffer's own slot, with a range that lies inside the tensor.
+        return unsafe { slot(buffer, tensor, value, offset, size) };
+    }
+    let filled = vec![value; size.min(PIECE)];
+    for done in (0..size).step_by(PIECE) {
+        // SAFETY: each piece lies inside the checked range, and is no longer than `filled`.
+        unsafe { buffer.set(tensor, filled.as_ptr(), Rows::one(offset + done, PIECE.min(size - done))) }
+    }
+}
+
+pub fn copy(from: Tensor, to: Tensor) {
+    check_layouts(from, to);
+    let whole = Rows::one(0, from.nbytes());
+    if from != to && !whole.is_empty() {
+        check(from, whole, "read");
+        check(to, whole, "write");
+        flight::before_read(|| span_of(from));
+        flight::before_write(|| span_of(to));
+        copy_now(from, to);
+    }
+}
+
+/// Copies between allocated tensors of one layout, and waits for nothing.
+pub fn copy_now(from: Tensor, to: Tensor) {
+    let whole = Rows::one(0, from.nbytes());
+    // SAFETY: both tensors have `whole` bytes, and an address is only followed if it is the host's.
+    unsafe {
+        match (from.storage(), to.storage()) {
+            (_, Some(buffer)) if from.is_on_host() => buffer.set(to, from.data(), whole),
+            (Some(buffer), _) if to.is_on_host() => buffer.get(from, to.data(), whole),
+            (Some(_), Some(target)) if target.try_copy(from, to) => {}
+            (Some(source), Some(target)) => {
+                let mut bounce = Vec::<u8>::with_capacity(whole.size);
+                source.get(from, bounce.as_mut_ptr(), whole);
+                target.set(to, bounce.as_ptr(), whole);
+            }
+            _ => std::ptr::copy(from.data(), to.data(), whole.size),
+        }
+    }
+}
+
+/// # Safety
+/// `rows` must be readable at `data` until the backend has done the write.
+pub unsafe fn set_async(backend: Backend, tensor: Tensor, data: *const u8, rows: Rows) {
+    check(tensor, rows, "write");
+    if rows.is_empty() {
+        return;
+    }
+    // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
+    unsafe {
+        if backend.try_set_async(tensor, data, rows) {
+            flight::queued(backend, || (host_span(data, rows), span_within(tensor, rows)));
+        } else {
+            flight::synchronize(backend);
+            set(tensor, data, rows);
+        }
+    }
+}
+
+/// # Safety
+/// `rows` must be writable at `data` until the backend has done the read.
+pub unsafe fn get_async(backend: Backend, tensor: Tensor, data: *mut u8, rows: Rows) {
+    check(tensor, rows, "read");
+    if rows.is_empty() {
+        return;
+    }
+    // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
+    unsafe {
+        if backend.try_get_async(tensor, data, rows) {
+            flight::queued(backend, || (span_within(tensor, rows), host_span(data, rows)));
+        } else {
+            flight::synchronize(backend);
+            get(tensor, data, rows);
+        }
+    }
+}
+
+/// Copies after the work that is queued on `source`, and before later work on `target`.
+pub fn copy_async(source: Backend, target: Backend, from: Tensor, to: Tensor) {
+    check_layouts(from, to);
+    if from == to {
+        return;
+    }
+    if target.try_copy_async(source, from, to) {
+        // Either queue may carry the copy. The target's is the one that is sure to have passed it.
+        flight::queued(target, || (span_of(from), span_of(to)));
+    } else {
+        flight::synchronize(source);
+        flight::synchronize(target);
+        copy(from, to);
+    }
+}
