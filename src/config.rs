@@ -3,6 +3,8 @@
 //! A value that cannot be read never stops the engine. It leaves the default in force and yields a warning.
 #![forbid(unsafe_code)]
 
+pub mod sim;
+
 use std::ops::RangeInclusive;
 
 /// The most slots that an input ring has.

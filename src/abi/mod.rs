@@ -1,0 +1,4 @@
+//! The exports.
+
+pub mod sim;
+pub mod types;

@@ -1,0 +1,39 @@
+//! The simulated device.
+
+use super::types::ggml_backend_reg_t;
+use crate::sim;
+use std::ffi::{CStr, c_char};
+
+/// The entry point that ggml looks for in a backend library, so that `GGML_BACKEND_PATH=libggml_ferry.so` loads the
+/// simulated devices. Returns the same registry as `ferry_sim_reg`.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_init() -> ggml_backend_reg_t {
+    Some(sim::registry())
+}
+
+/// The registry of the simulated devices, for `ggml_backend_register`. The first call reads the `FERRY_SIM*`
+/// variables. The registry lives as long as the process.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_sim_reg() -> ggml_backend_reg_t {
+    Some(sim::registry())
+}
+
+/// Replaces the failures that the simulated devices are to have. `failures` is written like `FERRY_SIM_FAIL`, as in
+/// "alloc:2,compute:1", and counts calls from now; NULL or "" asks for none. If it cannot be read, this logs a
+/// warning, changes nothing and returns false.
+///
+/// # Safety
+/// `failures` must be NULL or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ferry_sim_fail(failures: *const c_char) -> bool {
+    // SAFETY: the caller's promise.
+    let failures = if failures.is_null() { c"" } else { unsafe { CStr::from_ptr(failures) } };
+    sim::inject(&failures.to_string_lossy())
+}
+
+/// How many graphs and copies are queued on the simulated devices and have not finished. Runs none of them, so under
+/// the `late` schedule it shows whether a call waited for a device.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_sim_pending() -> usize {
+    sim::pending()
+}

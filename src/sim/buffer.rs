@@ -1,0 +1,169 @@
+//! Device buffers and pinned host buffers. Their transfers happen at once, in no order with any queue.
+
+use super::device::SimDevice;
+use super::memory::{self, ALIGNMENT, Owner};
+use super::{ggml, simulator};
+use crate::config::sim::{Call, Kind};
+use crate::host::raw::{BufferTypeVtable, BufferVtable, TENSOR_ALIGNMENT};
+use crate::host::{Buffer, BufferType, Device, Tensor};
+use crate::{error, fatal};
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+
+/// The type of a device's own memory. Its context is that of the device.
+pub fn device_type(device: Device, context: *mut c_void) -> BufferType {
+    let vtable = BufferTypeVtable {
+        get_name: Some(name),
+        alloc_buffer: Some(allocate),
+        get_alignment: Some(alignment),
+        get_max_size: Some(max_size),
+        ..Default::default()
+    };
+    BufferType::leak(vtable, Some(device), context)
+}
+
+/// The device of a type that [`device_type`] made.
+fn device_of(buft: BufferType) -> &'static SimDevice {
+    // SAFETY: only slots of such types and of their buffers call this, and the context is never freed.
+    unsafe { &*buft.context().cast() }
+}
+
+extern "C-unwind" fn name(buft: BufferType) -> *const c_char {
+    device_of(buft).name.as_ptr()
+}
+
+extern "C-unwind" fn alignment(_: BufferType) -> usize {
+    ALIGNMENT
+}
+
+extern "C-unwind" fn max_size(_: BufferType) -> usize {
+    simulator().settings.max_buffer
+}
+
+extern "C-unwind" fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
+    let device = device_of(buft);
+    let base = claim(device, size).inspect_err(|why| error!("{device} cannot allocate {size} bytes: {why}")).ok()?;
+    let vtable = BufferVtable {
+        free_buffer: Some(free),
+        get_base: Some(base_of),
+        memset_tensor: Some(fill),
+        set_tensor: Some(set),
+        get_tensor: Some(get),
+        cpy_tensor: Some(copy),
+        clear: Some(clear),
+        ..Default::default()
+    };
+    // SAFETY: the slots expect the context to be the base of a block of this size.
+    Some(unsafe { ggml::new_buffer(buft, vtable, base.cast(), size) })
+}
+
+fn claim(device: &SimDevice, size: usize) -> Result<*mut u8, String> {
+    let simulator = simulator();
+    if simulator.fails(Call::Alloc) {
+        return Err("a failure was injected".to_owned());
+    }
+    if size > simulator.settings.max_buffer {
+        return Err(format!("FERRY_SIM_MAX_BUFFER is {}", simulator.settings.max_buffer));
+    }
+    let mut used = device.used.lock();
+    let free = simulator.settings.memory - *used;
+    if size > free {
+        return Err(format!("{free} bytes of FERRY_SIM_MEMORY are free"));
+    }
+    let base = memory::allocate(device.owner(), size, device.kind == Kind::Discrete).ok_or("the host has no room")?;
+    *used += size;
+    Ok(base)
+}
+
+extern "C-unwind" fn free(buffer: Buffer) {
+    *device_of(buffer.buffer_type()).used.lock() -= buffer.size();
+    release(buffer);
+}
+
+/// Frees a buffer's block, after the work that uses it.
+extern "C-unwind" fn release(buffer: Buffer) {
+    if let Some(block) = memory::withdraw(base_of(buffer)) {
+        simulator().queues.finish_all(|work| work.uses(&block));
+    }
+}
+
+extern "C-unwind" fn base_of(buffer: Buffer) -> *mut u8 {
+    buffer.context().cast()
+}
+
+/// The bytes of part of `tensor`, which is in `buffer`, for the host to touch now.
+fn access(buffer: Buffer, tensor: Tensor, offset: usize, size: usize) -> *mut u8 {
+    simulator().queues.let_time_pass();
+    device_of(buffer.buffer_type()).required_bytes(tensor, offset, size)
+}
+
+extern "C-unwind" fn fill(buffer: Buffer, tensor: Tensor, value: u8, offset: usize, size: usize) {
+    // SAFETY: `access` checked the range.
+    unsafe { access(buffer, tensor, offset, size).write_bytes(value, size) }
+}
+
+unsafe extern "C-unwind" fn set(buffer: Buffer, tensor: Tensor, data: *const u8, offset: usize, size: usize) {
+    // SAFETY: `access` checked the range, and ggml's caller vouches for `data`.
+    unsafe { access(buffer, tensor, offset, size).copy_from(data, size) }
+}
+
+unsafe extern "C-unwind" fn get(buffer: Buffer, tensor: Tensor, data: *mut u8, offset: usize, size: usize) {
+    // SAFETY: `access` checked the range, and ggml's caller vouches for `data`.
+    unsafe { access(buffer, tensor, offset, size).copy_to(data, size) }
+}
+
+extern "C-unwind" fn copy(buffer: Buffer, from: Tensor, to: Tensor) -> bool {
+    let size = from.nbytes();
+    let Some(source) = memory::find(from.data(), size).filter(|block| block.owner != Owner::Pinned) else {
+        return false;
+    };
+    // SAFETY: both ranges were checked.
+    unsafe { access(buffer, to, 0, size).copy_from(source.resolve(from.data()), size) };
+    true
+}
+
+extern "C-unwind" fn clear(buffer: Buffer, value: u8) {
+    simulator().queues.let_time_pass();
+    let (base, size) = (base_of(buffer), buffer.size());
+    let block = memory::find(base, size).unwrap_or_else(|| fatal!("a {buffer} buffer is cleared after it was freed"));
+    // SAFETY: the block holds that many bytes.
+    unsafe { block.resolve(base).write_bytes(value, size) }
+}
+
+/// The type of host memory that integrated devices compute from.
+pub fn pinned_type(device: Option<Device>) -> BufferType {
+    extern "C-unwind" fn name(_: BufferType) -> *const c_char {
+        c"SIM_Host".as_ptr()
+    }
+    extern "C-unwind" fn alignment(_: BufferType) -> usize {
+        TENSOR_ALIGNMENT
+    }
+    extern "C-unwind" fn is_host(_: BufferType) -> bool {
+        true
+    }
+    let vtable = BufferTypeVtable {
+        get_name: Some(name),
+        alloc_buffer: Some(allocate_pinned),
+        get_alignment: Some(alignment),
+        is_host: Some(is_host),
+        ..Default::default()
+    };
+    BufferType::leak(vtable, device, null_mut())
+}
+
+extern "C-unwind" fn allocate_pinned(buft: BufferType, size: usize) -> Option<Buffer> {
+    let (fails, is_pageable) = (simulator().fails(Call::Pinned), simulator().fails(Call::Pageable));
+    if fails {
+        error!("{buft} cannot allocate {size} bytes: a failure was injected");
+        return None;
+    }
+    if is_pageable {
+        return ggml::cpu().buffer_type()?.allocate(size);
+    }
+    let Some(base) = memory::allocate(Owner::Pinned, size, false) else {
+        error!("{buft} cannot allocate {size} bytes: the host has no room");
+        return None;
+    };
+    // SAFETY: the block is aligned, has this size, and stays until `release`.
+    Some(unsafe { ggml::new_host_buffer(buft, base, size, release) })
+}
