@@ -41,23 +41,19 @@ impl SimDevice {
         owner == self.owner() || (owner == Owner::Pinned && self.kind == Kind::Integrated)
     }
 
-    /// The bytes of part of `tensor`, if they are in this device's own memory. They stay until its buffer is freed.
+    /// The bytes of part of `tensor`, if this device reaches them. They stay until its buffer is freed.
     pub fn bytes(&self, tensor: Tensor, offset: usize, size: usize) -> Option<*mut u8> {
         if size == 0 {
             return Some(NonNull::dangling().as_ptr());
         }
         let address = tensor.data().wrapping_add(offset);
-        memory::find(address, size).filter(|block| block.owner == self.owner()).map(|block| block.resolve(address))
+        memory::find(address, size).filter(|block| self.reaches(block.owner)).map(|block| block.resolve(address))
     }
 
     /// [`Self::bytes`], for a transfer that has no way to decline.
     pub fn required_bytes(&self, tensor: Tensor, offset: usize, size: usize) -> *mut u8 {
-        self.bytes(tensor, offset, size).unwrap_or_else(|| {
-            fatal!(
-                "{self} cannot transfer tensor {tensor} ({}): it is not in that device's memory",
-                whereabouts(tensor)
-            )
-        })
+        self.bytes(tensor, offset, size)
+            .unwrap_or_else(|| fatal!("{self} cannot reach tensor {tensor} ({}) to transfer it", whereabouts(tensor)))
     }
 }
 
