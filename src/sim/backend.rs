@@ -54,6 +54,11 @@ fn is_simulated(backend: Backend) -> bool {
     std::ptr::eq(backend.guid(), &GUID)
 }
 
+/// The queue of `backend`, if that is a simulated one.
+pub fn queue_of(backend: Backend) -> Option<QueueId> {
+    is_simulated(backend).then(|| Stream::of(backend).queue)
+}
+
 pub extern "C-unwind" fn open(device: Device, _params: *const c_char) -> Option<Backend> {
     let simulator = simulator();
     // SAFETY: NULL asks for the defaults.

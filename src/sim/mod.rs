@@ -12,6 +12,7 @@ mod capture;
 mod device;
 mod failures;
 mod ggml;
+mod group;
 mod memory;
 mod queues;
 mod registry;

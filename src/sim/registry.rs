@@ -1,6 +1,6 @@
 //! The registry that lists the simulated devices.
 
-use super::{backend, simulator};
+use super::{backend, group, simulator};
 use crate::host::raw::{RawRegistry, RegistryVtable};
 use crate::host::{Device, Registry, engine};
 use std::ffi::{CStr, c_char, c_void};
@@ -33,6 +33,11 @@ extern "C-unwind" fn device(_: Registry, index: usize) -> Option<Device> {
 
 unsafe extern "C-unwind" fn proc_address(_: Registry, name: *const c_char) -> *mut c_void {
     // SAFETY: ggml's caller passes a C string.
-    let name = unsafe { CStr::from_ptr(name) };
-    if name == c"ggml_backend_set_n_threads" { backend::set_threads as *mut c_void } else { null_mut() }
+    match unsafe { CStr::from_ptr(name) }.to_bytes() {
+        b"ggml_backend_set_n_threads" => backend::set_threads as *mut c_void,
+        b"ggml_backend_comm_init" => group::new as *mut c_void,
+        b"ggml_backend_comm_free" => group::free as *mut c_void,
+        b"ggml_backend_comm_allreduce_tensor" => group::meet as *mut c_void,
+        _ => null_mut(),
+    }
 }

@@ -1,0 +1,31 @@
+//! The hooks through which the meta backend sums a tensor across devices.
+//!
+//! Its generic sum reuses one scratch buffer on each device, and a copy into that runs on the sender's queue. So a
+//! sender that is one sum ahead overwrites what the receiver has yet to add. A collective operation such as NCCL's
+//! makes the devices meet; here they meet too, and the generic sum then does the arithmetic.
+
+use super::queues::QueueId;
+use super::{backend, simulator};
+use crate::host::{Backend, Tensor};
+
+pub struct Group(Vec<QueueId>);
+
+/// A group of `count` backends, if all of them are simulated.
+pub unsafe extern "C-unwind" fn new(backends: *const Backend, count: usize) -> Option<Box<Group>> {
+    // SAFETY: the meta backend passes that many live backends.
+    let backends = unsafe { std::slice::from_raw_parts(backends, count) };
+    let queues = backends.iter().copied().map(backend::queue_of).collect::<Option<_>>()?;
+    Some(Box::new(Group(queues)))
+}
+
+pub extern "C-unwind" fn free(_group: Option<Box<Group>>) {}
+
+/// Makes each queue of the group wait for the others, without the host waiting. False asks for the generic sum.
+pub extern "C-unwind" fn meet(group: &Group, _tensors: *const Tensor) -> bool {
+    let queues = &simulator().queues;
+    let ends: Vec<_> = group.0.iter().map(|&queue| queues.end(queue)).collect();
+    for &queue in &group.0 {
+        ends.iter().for_each(|&end| queues.wait(queue, end));
+    }
+    false
+}
