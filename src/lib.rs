@@ -1,17 +1,22 @@
 //! Ferry replaces ggml's backend layer, allocator and scheduler inside unmodified engines.
 //!
-//! The product is the C ABI in `include/ggml-ferry.h`. A module imports only from those declared after it.
+//! The product is the C ABI in `include/ggml-ferry.h`; the Rust modules are not an interface. Each imports only from
+//! those declared after it.
 
-pub mod sched;
+mod abi;
 
-pub mod alloc;
+mod sim;
 
-pub mod buffer;
+mod sched;
 
-pub mod transfer;
+mod alloc;
 
-pub mod host;
+mod buffer;
 
-pub mod plan;
+mod transfer;
 
-pub mod config;
+mod host;
+
+mod plan;
+
+mod config;

@@ -3,7 +3,7 @@
 use super::{Error, linear, logged};
 use crate::host::raw::STATUS_SUCCESS;
 use crate::host::{Backend, Buffer, Context, Graph, Tensor};
-use crate::transfer::{self, flight};
+use crate::transfer::{self, flight::compute_and_wait};
 use crate::{buffer, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scopeguard::ScopeGuard;
@@ -88,12 +88,6 @@ fn reachable(graph: Graph) -> Vec<Tensor> {
     order
 }
 
-fn compute(backend: Backend, graph: Graph) {
-    // A failure shows as a difference in the results.
-    flight::compute(backend, graph);
-    flight::synchronize(backend);
-}
-
 /// Computes `graph` on `first` and a copy on `second`, and shows `observe` each pair of results.
 ///
 /// With no `chosen` nodes it goes node by node until `observe` returns false. Otherwise it computes the whole graphs,
@@ -108,16 +102,17 @@ pub fn compare(
     // SAFETY: the copy does not outlive this call.
     let copy = GraphCopy::new(second, graph).map(|copy| scopeguard::guard(copy, |copy| unsafe { copy.free() }));
     let Some(twin_graph) = copy.as_ref().and_then(|copy| copy.graph) else { return false };
+    // A compute that fails shows as a difference in the results.
     let mut pairs = graph.nodes().zip(twin_graph.nodes()).enumerate();
     if chosen.is_empty() {
         pairs.all(|(index, (node, twin))| {
-            graph.header().with_slice(&[Cell::new(node)], 0, |slice| compute(first, slice));
-            twin_graph.header().with_slice(&[Cell::new(twin)], 0, |slice| compute(second, slice));
+            graph.header().with_slice(&[Cell::new(node)], 0, |slice| compute_and_wait(first, slice));
+            twin_graph.header().with_slice(&[Cell::new(twin)], 0, |slice| compute_and_wait(second, slice));
             node.op().view || observe(index, node, twin)
         });
     } else {
-        compute(first, graph);
-        compute(second, twin_graph);
+        compute_and_wait(first, graph);
+        compute_and_wait(second, twin_graph);
         let shown = pairs
             .filter(|(_, (node, _))| chosen.contains(node))
             .map(|(index, (node, twin))| observe(index, node, twin));

@@ -22,6 +22,7 @@ macro_rules! handle {
         // SAFETY: as for `Send`.
         unsafe impl Sync for $name {}
 
+        #[allow(dead_code, reason = "not every kind of handle needs both")]
         impl $name {
             /// # Safety
             /// `raw` must meet the handle invariant for as long as the handle is used.

@@ -3,7 +3,7 @@
 use crate::alloc::intern;
 use crate::host::raw::{DEVICE_CPU, DEVICE_META, USAGE_WEIGHTS};
 use crate::host::{Backend, Buffer, BufferType, Tensor};
-use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, MAX_BACKENDS, Memory, QueueId};
+use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, Memory, QueueId};
 use crate::plan::graph::{Storage, TensorId};
 use crate::plan::place::Oracle;
 use crate::transfer::flight::Queue;
@@ -70,13 +70,8 @@ pub struct Backends {
 }
 
 impl Backends {
-    /// `choices` has each backend with its buffer type, or `None` for its default.
+    /// `choices` has 1 to 16 backends, each with its buffer type, or `None` for its default.
     pub fn new(choices: &[(Backend, Option<BufferType>)], parallel: bool, op_offload: bool) -> Self {
-        ensure!(
-            (1..=MAX_BACKENDS).contains(&choices.len()),
-            "a scheduler takes 1 to {MAX_BACKENDS} backends, not {}",
-            choices.len()
-        );
         let last = choices[choices.len() - 1].0;
         ensure!(
             last.required_device().kind() == DEVICE_CPU,

@@ -204,6 +204,12 @@ pub fn compute(backend: Backend, graph: Graph) -> Status {
     backend.compute(graph)
 }
 
+pub fn compute_and_wait(backend: Backend, graph: Graph) -> Status {
+    let status = compute(backend, graph);
+    synchronize(backend);
+    status
+}
+
 pub fn synchronize(backend: Backend) {
     let queue = tracked(backend).map(|queue| {
         let issued = queue.ledger().issued();

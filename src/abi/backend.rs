@@ -1,0 +1,135 @@
+//! Backends and their events.
+
+use super::entry;
+use super::types::*;
+use crate::host::Backend;
+use crate::transfer::flight;
+use std::ffi::c_char;
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_guid(backend: ggml_backend_t) -> ggml_guid_t {
+    entry(|| backend.map_or(std::ptr::null_mut(), Backend::guid))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_name(backend: ggml_backend_t) -> *const c_char {
+    entry(|| backend.map_or(c"NULL".as_ptr(), Backend::name))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_free(backend: ggml_backend_t) {
+    entry(|| {
+        if let Some(backend) = backend {
+            flight::forget(backend);
+            // SAFETY: the caller gives the backend up.
+            unsafe { backend.free() }
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_get_device(backend: ggml_backend_t) -> ggml_backend_dev_t {
+    entry(|| arg!(backend).device())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_get_default_buffer_type(backend: ggml_backend_t) -> ggml_backend_buffer_type_t {
+    entry(|| arg!(backend).required_device().buffer_type())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_alloc_buffer(backend: ggml_backend_t, size: usize) -> ggml_backend_buffer_t {
+    entry(|| arg!(backend).default_buffer_type().allocate(size))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_get_alignment(backend: ggml_backend_t) -> usize {
+    entry(|| arg!(backend).default_buffer_type().alignment())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_get_max_size(backend: ggml_backend_t) -> usize {
+    entry(|| arg!(backend).default_buffer_type().max_size())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_synchronize(backend: ggml_backend_t) {
+    entry(|| flight::synchronize(arg!(backend)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_graph_compute(backend: ggml_backend_t, cgraph: GraphPtr) -> ggml_status {
+    entry(|| flight::compute_and_wait(arg!(backend), arg!(cgraph)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_graph_compute_async(backend: ggml_backend_t, cgraph: GraphPtr) -> ggml_status {
+    entry(|| flight::compute(arg!(backend), arg!(cgraph)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_graph_plan_create(
+    backend: ggml_backend_t,
+    cgraph: GraphPtr,
+) -> ggml_backend_graph_plan_t {
+    entry(|| arg!(backend).plan_create(arg!(cgraph)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_graph_plan_free(backend: ggml_backend_t, plan: ggml_backend_graph_plan_t) {
+    // SAFETY: the caller gives up a plan of this backend.
+    entry(|| unsafe { arg!(backend).plan_free(plan) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_graph_plan_compute(
+    backend: ggml_backend_t,
+    plan: ggml_backend_graph_plan_t,
+) -> ggml_status {
+    entry(|| {
+        flight::before_undeclared(arg!(backend));
+        // SAFETY: the caller passes a plan of this backend.
+        unsafe { arg!(backend).plan_compute(plan) }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_supports_op(backend: ggml_backend_t, op: ConstTensorPtr) -> bool {
+    entry(|| arg!(backend).required_device().supports_op(arg!(op)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_supports_buft(backend: ggml_backend_t, buft: ggml_backend_buffer_type_t) -> bool {
+    entry(|| arg!(backend).required_device().supports_buffer_type(arg!(buft)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_offload_op(backend: ggml_backend_t, op: ConstTensorPtr) -> bool {
+    entry(|| arg!(backend).required_device().wants_op(arg!(op)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_event_new(device: ggml_backend_dev_t) -> ggml_backend_event_t {
+    entry(|| device?.new_event())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_event_free(event: ggml_backend_event_t) {
+    // SAFETY: the caller gives the event up.
+    entry(|| unsafe { event.into_iter().for_each(|event| event.free()) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_event_record(event: ggml_backend_event_t, backend: ggml_backend_t) {
+    entry(|| arg!(backend).record(arg!(event)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_event_synchronize(event: ggml_backend_event_t) {
+    entry(|| arg!(event).synchronize())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_event_wait(backend: ggml_backend_t, event: ggml_backend_event_t) {
+    entry(|| arg!(backend).wait(arg!(event)))
+}

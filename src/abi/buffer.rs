@@ -1,0 +1,139 @@
+//! Buffers.
+
+use super::entry;
+use super::types::*;
+use crate::buffer::{self, cpu, multi};
+use crate::ensure;
+use crate::host::Buffer;
+use std::ffi::{c_char, c_void};
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_buffer_init(
+    buft: ggml_backend_buffer_type_t,
+    iface: ggml_backend_buffer_i,
+    context: *mut c_void,
+    size: usize,
+) -> ggml_backend_buffer_t {
+    // SAFETY: the caller passed a vtable of the engine's layout. One of any layout is too large for registers, so it
+    // lies in memory and moves no other argument.
+    entry(|| unsafe { Some(Buffer::with_engine_vtable(arg!(buft), iface.as_ptr(), context, size)) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_name(buffer: ggml_backend_buffer_t) -> *const c_char {
+    entry(|| arg!(buffer).buffer_type().name())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_buffer_free(buffer: ggml_backend_buffer_t) {
+    // SAFETY: the caller gives the buffer up.
+    entry(|| unsafe { buffer.into_iter().for_each(|buffer| buffer::free(buffer)) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_base(buffer: ggml_backend_buffer_t) -> *mut c_void {
+    entry(|| arg!(buffer).base().cast())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_size(buffer: ggml_backend_buffer_t) -> usize {
+    entry(|| arg!(buffer).size())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_init_tensor(
+    buffer: ggml_backend_buffer_t,
+    tensor: TensorPtr,
+) -> ggml_status {
+    entry(|| arg!(buffer).init_tensor(arg!(tensor)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_alignment(buffer: ggml_backend_buffer_t) -> usize {
+    entry(|| arg!(buffer).buffer_type().alignment())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_max_size(buffer: ggml_backend_buffer_t) -> usize {
+    entry(|| arg!(buffer).buffer_type().max_size())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_alloc_size(
+    buffer: ggml_backend_buffer_t,
+    tensor: ConstTensorPtr,
+) -> usize {
+    entry(|| arg!(buffer).buffer_type().alloc_size(arg!(tensor)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_clear(buffer: ggml_backend_buffer_t, value: u8) {
+    entry(|| buffer::clear(arg!(buffer), value))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_is_host(buffer: ggml_backend_buffer_t) -> bool {
+    entry(|| arg!(buffer).is_host())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_set_usage(
+    buffer: ggml_backend_buffer_t,
+    usage: ggml_backend_buffer_usage,
+) {
+    entry(|| buffer::set_usage(arg!(buffer), usage))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_usage(buffer: ggml_backend_buffer_t) -> ggml_backend_buffer_usage {
+    entry(|| arg!(buffer).usage())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_get_type(buffer: ggml_backend_buffer_t) -> ggml_backend_buffer_type_t {
+    entry(|| Some(arg!(buffer).buffer_type()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_reset(buffer: ggml_backend_buffer_t) {
+    entry(|| arg!(buffer).reset())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_copy_tensor(src: ConstTensorPtr, dst: TensorPtr) -> bool {
+    entry(|| arg!(dst).required_storage().try_copy(arg!(src), arg!(dst)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_cpu_buffer_from_ptr(
+    ptr: *mut c_void,
+    size: usize,
+) -> ggml_backend_buffer_t {
+    entry(|| Some(cpu::from_pointer(ptr, size)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_multi_buffer_alloc_buffer(
+    buffers: BufferArray,
+    n_buffers: usize,
+) -> ggml_backend_buffer_t {
+    // SAFETY: the array has that many entries.
+    entry(|| unsafe { Some(multi::new(handles!(buffers, n_buffers))) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_buffer_is_multi_buffer(buffer: ggml_backend_buffer_t) -> bool {
+    entry(|| multi::is_multi(arg!(buffer)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_multi_buffer_set_usage(
+    buffer: ggml_backend_buffer_t,
+    usage: ggml_backend_buffer_usage,
+) {
+    entry(|| {
+        let buffer = arg!(buffer);
+        ensure!(multi::is_multi(buffer), "this {buffer} buffer is not a multi-buffer");
+        buffer::set_usage(buffer, usage);
+    })
+}

@@ -1,0 +1,117 @@
+//! Devices and their registries.
+
+use super::entry;
+use super::types::*;
+use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_name(device: ggml_backend_dev_t) -> *const c_char {
+    entry(|| arg!(device).name())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_description(device: ggml_backend_dev_t) -> *const c_char {
+    entry(|| arg!(device).description())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_dev_memory(
+    device: ggml_backend_dev_t,
+    free: *mut usize,
+    total: *mut usize,
+) {
+    // SAFETY: the caller passes two writable numbers.
+    entry(|| unsafe { arg!(device).memory(free, total) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_type(device: ggml_backend_dev_t) -> DeviceType {
+    entry(|| arg!(device).kind())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_dev_get_props(
+    device: ggml_backend_dev_t,
+    props: *mut ggml_backend_dev_props,
+) {
+    // SAFETY: the caller passes a writable structure.
+    entry(|| unsafe { arg!(device).props(arg!(NonNull::new(props), props).as_ptr()) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_backend_reg(device: ggml_backend_dev_t) -> ggml_backend_reg_t {
+    entry(|| arg!(device).registry())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_dev_init(
+    device: ggml_backend_dev_t,
+    params: *const c_char,
+) -> ggml_backend_t {
+    // SAFETY: the caller passes NULL or a C string.
+    entry(|| unsafe { arg!(device).init(params) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_buffer_type(device: ggml_backend_dev_t) -> ggml_backend_buffer_type_t {
+    entry(|| arg!(device).buffer_type())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_host_buffer_type(device: ggml_backend_dev_t) -> ggml_backend_buffer_type_t {
+    entry(|| arg!(device).host_buffer_type())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_dev_buffer_from_host_ptr(
+    device: ggml_backend_dev_t,
+    ptr: *mut c_void,
+    size: usize,
+    max_tensor_size: usize,
+) -> ggml_backend_buffer_t {
+    // SAFETY: the caller keeps the memory alive for the buffer.
+    entry(|| unsafe { arg!(device).buffer_from_host(ptr, size, max_tensor_size) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_supports_op(device: ggml_backend_dev_t, op: ConstTensorPtr) -> bool {
+    entry(|| arg!(device).supports_op(arg!(op)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_supports_buft(
+    device: ggml_backend_dev_t,
+    buft: ggml_backend_buffer_type_t,
+) -> bool {
+    entry(|| arg!(device).supports_buffer_type(arg!(buft)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_dev_offload_op(device: ggml_backend_dev_t, op: ConstTensorPtr) -> bool {
+    entry(|| arg!(device).wants_op(arg!(op)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_reg_name(reg: ggml_backend_reg_t) -> *const c_char {
+    entry(|| arg!(reg).name())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_reg_dev_count(reg: ggml_backend_reg_t) -> usize {
+    entry(|| arg!(reg).device_count())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ggml_backend_reg_dev_get(reg: ggml_backend_reg_t, index: usize) -> ggml_backend_dev_t {
+    entry(|| arg!(reg).device(index))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ggml_backend_reg_get_proc_address(
+    reg: ggml_backend_reg_t,
+    name: *const c_char,
+) -> *mut c_void {
+    // SAFETY: the caller passes a C string.
+    entry(|| unsafe { arg!(reg).proc_address(name) })
+}

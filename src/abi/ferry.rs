@@ -1,0 +1,90 @@
+//! What Ferry adds to ggml's interface.
+
+use super::entry;
+use super::types::*;
+use crate::config::InPlace;
+use crate::error;
+use crate::host::{self, Attachment, symbols};
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr::NonNull;
+
+/// Whether a device reads host memory where it lies, instead of an uploaded copy.
+#[allow(non_camel_case_types)]
+#[repr(C)]
+pub enum ferry_in_place {
+    /// Where the backend accepts the buffer type.
+    FERRY_IN_PLACE_AUTO = 0,
+    /// Also on CUDA and ROCm, from the scheduler's own pinned buffers.
+    FERRY_IN_PLACE_ON = 1,
+    /// Inputs and results of CPU splits are always uploaded.
+    FERRY_IN_PLACE_OFF = 2,
+}
+
+/// Ferry's version, such as "0.1.0". It needs no ggml in the process.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_version() -> *const c_char {
+    entry(|| concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast())
+}
+
+/// Sets the input ring's depth, as `GGML_SCHED_UMA_RING` does, from the next graph that is reserved or allocated.
+/// 0 or 1 turns protection off. Outside 0 to 4 it logs an error, changes nothing and returns false.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_sched_set_ring_depth(sched: ggml_backend_sched_t, depth: c_int) -> bool {
+    entry(|| arg!(sched).set_ring_depth(depth))
+}
+
+/// Sets in-place reads, as `FERRY_IN_PLACE` does, from the next graph that is reserved or allocated. For an unknown
+/// `mode` it logs an error, changes nothing and returns false.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_sched_set_in_place(sched: ggml_backend_sched_t, mode: InPlaceValue) -> bool {
+    entry(|| {
+        use ferry_in_place::*;
+        let modes = [
+            (FERRY_IN_PLACE_AUTO as c_int, InPlace::Auto),
+            (FERRY_IN_PLACE_ON as c_int, InPlace::On),
+            (FERRY_IN_PLACE_OFF as c_int, InPlace::Off),
+        ];
+        let known = modes.into_iter().find(|&(value, _)| value == mode);
+        match known {
+            Some((_, in_place)) => arg!(sched).set_in_place(in_place),
+            None => error!("{mode} is not a value of enum ferry_in_place"),
+        }
+        known.is_some()
+    })
+}
+
+/// The bytes of host memory in the input ring's slots.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_sched_get_ring_size(sched: ggml_backend_sched_t) -> usize {
+    entry(|| arg!(sched).ring_size() as usize)
+}
+
+/// For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_attach_engine(
+    api_version: c_int,
+    buffer_type_vtable_size: usize,
+    buffer_vtable_size: usize,
+    no_realloc: bool,
+) {
+    entry(|| {
+        host::attach(Attachment {
+            api_version,
+            buffer_type_vtable: buffer_type_vtable_size,
+            buffer_vtable: buffer_vtable_size,
+            no_realloc,
+        })
+    })
+}
+
+/// For the shim of the CMake route: hands over one of the engine's functions, which a static engine has no other way to
+/// provide. A NULL name or address is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ferry_attach_symbol(name: *const c_char, address: Option<unsafe extern "C" fn()>) {
+    // SAFETY: the caller passes a C string, and the engine's function of that name.
+    entry(|| unsafe {
+        if let Some(address) = address.and_then(|address| NonNull::new(address as *mut _)).filter(|_| !name.is_null()) {
+            symbols::attach(CStr::from_ptr(name), address);
+        }
+    })
+}
