@@ -11,9 +11,6 @@ export FERRY_STOCK=$FERRY_CACHE/stock
 export FERRY_MODEL=$FERRY_CACHE/models/SmolLM2-135M-Instruct.gguf
 
 export PATH=$FERRY_CACHE/venv/bin:$PATH
-export PYTHONPATH=$FERRY_ENGINE/gguf-py
-# Importing gguf-py must leave the engine's tree as it was unpacked.
-export PYTHONDONTWRITEBYTECODE=1
 export CMAKE_GENERATOR=Ninja
 export CARGO_TARGET_DIR=$FERRY_ROOT/target
 
