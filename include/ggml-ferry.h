@@ -1,0 +1,427 @@
+// Ferry: ggml's backend layer, allocator and scheduler. Generated from src/abi by cbindgen; do not edit.
+//
+// A function that ggml's headers declare too has ggml's contract, and is declared again here so that a wrong
+// signature fails the build. Only what differs is documented.
+//
+// - A handle may be NULL only where ggml allows it. Misuse that a function cannot report ends in ggml_abort, with a
+//   message that names the cause.
+// - A C++ exception from a backend or a callback passes through, and the scheduler stays usable.
+// - One object is for one thread at a time. Different objects may be used from different threads at once.
+
+#pragma once
+
+#include "ggml.h"
+#include "ggml-alloc.h"
+#include "ggml-backend.h"
+
+// Defined in ggml-backend-impl.h, which only backends include.
+struct ggml_backend_buffer_i;
+
+// Whether a device reads host memory where it lies, instead of an uploaded copy.
+enum ferry_in_place {
+  // Where the backend accepts the buffer type.
+  FERRY_IN_PLACE_AUTO = 0,
+  // Also on CUDA and ROCm, from the scheduler's own pinned buffers.
+  FERRY_IN_PLACE_ON = 1,
+  // Inputs and results of CPU splits are always uploaded.
+  FERRY_IN_PLACE_OFF = 2,
+};
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+bool ggml_op_can_inplace(enum ggml_op op);
+
+struct ggml_tallocr ggml_tallocr_new(ggml_backend_buffer_t buffer);
+
+enum ggml_status ggml_tallocr_alloc(struct ggml_tallocr *talloc, struct ggml_tensor * tensor);
+
+ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context * ctx,
+                                                               ggml_backend_buffer_type_t buft);
+
+size_t ggml_backend_alloc_ctx_tensors_from_buft_size(struct ggml_context * ctx, ggml_backend_buffer_type_t buft);
+
+ggml_backend_buffer_t ggml_backend_alloc_ctx_tensors(struct ggml_context * ctx, ggml_backend_t backend);
+
+ggml_gallocr_t ggml_gallocr_new(ggml_backend_buffer_type_t buft);
+
+ggml_gallocr_t ggml_gallocr_new_n(ggml_backend_buffer_type_t * bufts, int n_bufs);
+
+void ggml_gallocr_free(ggml_gallocr_t galloc);
+
+bool ggml_gallocr_reserve(ggml_gallocr_t galloc, struct ggml_cgraph * graph);
+
+bool ggml_gallocr_reserve_n(ggml_gallocr_t galloc,
+                            struct ggml_cgraph * graph,
+                            const int *node_buffer_ids,
+                            const int *leaf_buffer_ids);
+
+void ggml_gallocr_reserve_n_size(ggml_gallocr_t galloc,
+                                 struct ggml_cgraph * graph,
+                                 const int *node_buffer_ids,
+                                 const int *leaf_buffer_ids,
+                                 size_t *sizes);
+
+bool ggml_gallocr_alloc_graph(ggml_gallocr_t galloc, struct ggml_cgraph * graph);
+
+size_t ggml_gallocr_get_buffer_size(ggml_gallocr_t galloc, int buffer_id);
+
+// Keeps the view root of `tensor` from being freed or reused in place, in every graph that is reserved or allocated
+// until `ggml_gallocr_clear_pins`.
+void ggml_gallocr_pin_tensor(ggml_gallocr_t galloc, struct ggml_tensor * tensor);
+
+// Drops all pins. A graph that is already allocated keeps its addresses.
+void ggml_gallocr_clear_pins(ggml_gallocr_t galloc);
+
+ggml_guid_t ggml_backend_guid(ggml_backend_t backend);
+
+const char *ggml_backend_name(ggml_backend_t backend);
+
+void ggml_backend_free(ggml_backend_t backend);
+
+ggml_backend_dev_t ggml_backend_get_device(ggml_backend_t backend);
+
+ggml_backend_buffer_type_t ggml_backend_get_default_buffer_type(ggml_backend_t backend);
+
+ggml_backend_buffer_t ggml_backend_alloc_buffer(ggml_backend_t backend, size_t size);
+
+size_t ggml_backend_get_alignment(ggml_backend_t backend);
+
+size_t ggml_backend_get_max_size(ggml_backend_t backend);
+
+void ggml_backend_synchronize(ggml_backend_t backend);
+
+enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph * cgraph);
+
+enum ggml_status ggml_backend_graph_compute_async(ggml_backend_t backend, struct ggml_cgraph * cgraph);
+
+ggml_backend_graph_plan_t ggml_backend_graph_plan_create(ggml_backend_t backend, struct ggml_cgraph * cgraph);
+
+void ggml_backend_graph_plan_free(ggml_backend_t backend, ggml_backend_graph_plan_t plan);
+
+enum ggml_status ggml_backend_graph_plan_compute(ggml_backend_t backend, ggml_backend_graph_plan_t plan);
+
+bool ggml_backend_supports_op(ggml_backend_t backend, const struct ggml_tensor * op);
+
+bool ggml_backend_supports_buft(ggml_backend_t backend, ggml_backend_buffer_type_t buft);
+
+bool ggml_backend_offload_op(ggml_backend_t backend, const struct ggml_tensor * op);
+
+ggml_backend_event_t ggml_backend_event_new(ggml_backend_dev_t device);
+
+void ggml_backend_event_free(ggml_backend_event_t event);
+
+void ggml_backend_event_record(ggml_backend_event_t event, ggml_backend_t backend);
+
+void ggml_backend_event_synchronize(ggml_backend_event_t event);
+
+void ggml_backend_event_wait(ggml_backend_t backend, ggml_backend_event_t event);
+
+ggml_backend_buffer_t ggml_backend_buffer_init(ggml_backend_buffer_type_t buft,
+                                               struct ggml_backend_buffer_i iface,
+                                               void *context,
+                                               size_t size);
+
+const char *ggml_backend_buffer_name(ggml_backend_buffer_t buffer);
+
+void ggml_backend_buffer_free(ggml_backend_buffer_t buffer);
+
+void *ggml_backend_buffer_get_base(ggml_backend_buffer_t buffer);
+
+size_t ggml_backend_buffer_get_size(ggml_backend_buffer_t buffer);
+
+enum ggml_status ggml_backend_buffer_init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor * tensor);
+
+size_t ggml_backend_buffer_get_alignment(ggml_backend_buffer_t buffer);
+
+size_t ggml_backend_buffer_get_max_size(ggml_backend_buffer_t buffer);
+
+size_t ggml_backend_buffer_get_alloc_size(ggml_backend_buffer_t buffer, const struct ggml_tensor * tensor);
+
+void ggml_backend_buffer_clear(ggml_backend_buffer_t buffer, uint8_t value);
+
+bool ggml_backend_buffer_is_host(ggml_backend_buffer_t buffer);
+
+void ggml_backend_buffer_set_usage(ggml_backend_buffer_t buffer, enum ggml_backend_buffer_usage usage);
+
+enum ggml_backend_buffer_usage ggml_backend_buffer_get_usage(ggml_backend_buffer_t buffer);
+
+ggml_backend_buffer_type_t ggml_backend_buffer_get_type(ggml_backend_buffer_t buffer);
+
+void ggml_backend_buffer_reset(ggml_backend_buffer_t buffer);
+
+bool ggml_backend_buffer_copy_tensor(const struct ggml_tensor * src, struct ggml_tensor * dst);
+
+ggml_backend_buffer_t ggml_backend_cpu_buffer_from_ptr(void *ptr, size_t size);
+
+ggml_backend_buffer_t ggml_backend_multi_buffer_alloc_buffer(ggml_backend_buffer_t * buffers, size_t n_buffers);
+
+bool ggml_backend_buffer_is_multi_buffer(ggml_backend_buffer_t buffer);
+
+void ggml_backend_multi_buffer_set_usage(ggml_backend_buffer_t buffer, enum ggml_backend_buffer_usage usage);
+
+const char *ggml_backend_buft_name(ggml_backend_buffer_type_t buft);
+
+ggml_backend_buffer_t ggml_backend_buft_alloc_buffer(ggml_backend_buffer_type_t buft, size_t size);
+
+ggml_backend_buffer_t ggml_backend_buft_alloc_buffer_n(ggml_backend_buffer_type_t buft,
+                                                       struct ggml_tensor ** tensors,
+                                                       int n_tensors);
+
+size_t ggml_backend_buft_get_alignment(ggml_backend_buffer_type_t buft);
+
+size_t ggml_backend_buft_get_max_size(ggml_backend_buffer_type_t buft);
+
+size_t ggml_backend_buft_get_alloc_size(ggml_backend_buffer_type_t buft, const struct ggml_tensor * tensor);
+
+size_t ggml_backend_buft_get_alloc_size_n(ggml_backend_buffer_type_t buft,
+                                          struct ggml_tensor ** tensors,
+                                          int n_tensors);
+
+bool ggml_backend_buft_is_host(ggml_backend_buffer_type_t buft);
+
+ggml_backend_dev_t ggml_backend_buft_get_device(ggml_backend_buffer_type_t buft);
+
+ggml_backend_buffer_type_t ggml_backend_cpu_buffer_type(void);
+
+bool ggml_op_alloc_size_may_expand(enum ggml_op op);
+
+const char *ggml_backend_dev_name(ggml_backend_dev_t device);
+
+const char *ggml_backend_dev_description(ggml_backend_dev_t device);
+
+void ggml_backend_dev_memory(ggml_backend_dev_t device, size_t *free, size_t *total);
+
+enum ggml_backend_dev_type ggml_backend_dev_type(ggml_backend_dev_t device);
+
+void ggml_backend_dev_get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props);
+
+ggml_backend_reg_t ggml_backend_dev_backend_reg(ggml_backend_dev_t device);
+
+ggml_backend_t ggml_backend_dev_init(ggml_backend_dev_t device, const char *params);
+
+ggml_backend_buffer_type_t ggml_backend_dev_buffer_type(ggml_backend_dev_t device);
+
+ggml_backend_buffer_type_t ggml_backend_dev_host_buffer_type(ggml_backend_dev_t device);
+
+ggml_backend_buffer_t ggml_backend_dev_buffer_from_host_ptr(ggml_backend_dev_t device,
+                                                            void *ptr,
+                                                            size_t size,
+                                                            size_t max_tensor_size);
+
+bool ggml_backend_dev_supports_op(ggml_backend_dev_t device, const struct ggml_tensor * op);
+
+bool ggml_backend_dev_supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t buft);
+
+bool ggml_backend_dev_offload_op(ggml_backend_dev_t device, const struct ggml_tensor * op);
+
+const char *ggml_backend_reg_name(ggml_backend_reg_t reg);
+
+size_t ggml_backend_reg_dev_count(ggml_backend_reg_t reg);
+
+ggml_backend_dev_t ggml_backend_reg_dev_get(ggml_backend_reg_t reg, size_t index);
+
+void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name);
+
+// Ferry's version, such as "0.1.0". It needs no ggml in the process.
+const char *ferry_version(void);
+
+// Sets the input ring's depth, as `GGML_SCHED_UMA_RING` does, from the next graph that is reserved or allocated.
+// 0 or 1 turns protection off. Outside 0 to 4 it logs an error, changes nothing and returns false.
+bool ferry_sched_set_ring_depth(ggml_backend_sched_t sched, int depth);
+
+// Sets in-place reads, as `FERRY_IN_PLACE` does, from the next graph that is reserved or allocated. For an unknown
+// `mode` it logs an error, changes nothing and returns false.
+bool ferry_sched_set_in_place(ggml_backend_sched_t sched, enum ferry_in_place mode);
+
+// The bytes of host memory in the input ring's slots.
+size_t ferry_sched_get_ring_size(ggml_backend_sched_t sched);
+
+// For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
+void ferry_attach_engine(int api_version, size_t buffer_type_vtable_size, size_t buffer_vtable_size, bool no_realloc);
+
+// For the shim of the CMake route: hands over one of the engine's functions, which a static engine has no other way to
+// provide. A NULL name or address is ignored.
+void ferry_attach_symbol(const char *name, void (*address)(void));
+
+struct ggml_backend_graph_copy ggml_backend_graph_copy(ggml_backend_t backend, struct ggml_cgraph * graph);
+
+void ggml_backend_graph_copy_free(struct ggml_backend_graph_copy copy);
+
+bool ggml_backend_compare_graph_backend(ggml_backend_t backend1,
+                                        ggml_backend_t backend2,
+                                        struct ggml_cgraph * graph,
+                                        ggml_backend_eval_callback callback,
+                                        void *user_data,
+                                        const struct ggml_tensor * const * test_nodes,
+                                        size_t num_test_nodes);
+
+// `graph_size` is no limit: the scheduler grows with its graphs.
+ggml_backend_sched_t ggml_backend_sched_new(ggml_backend_t * backends,
+                                            ggml_backend_buffer_type_t * bufts,
+                                            int n_backends,
+                                            size_t graph_size,
+                                            bool parallel,
+                                            bool op_offload);
+
+void ggml_backend_sched_free(ggml_backend_sched_t sched);
+
+// The last backend's entry includes the input ring's slots.
+void ggml_backend_sched_reserve_size(ggml_backend_sched_t sched, struct ggml_cgraph * measure_graph, size_t *sizes);
+
+bool ggml_backend_sched_reserve(ggml_backend_sched_t sched, struct ggml_cgraph * measure_graph);
+
+int ggml_backend_sched_get_n_backends(ggml_backend_sched_t sched);
+
+ggml_backend_t ggml_backend_sched_get_backend(ggml_backend_sched_t sched, int i);
+
+int ggml_backend_sched_get_n_splits(ggml_backend_sched_t sched);
+
+// The input ring's depth, or 1 if the scheduler has no ring.
+int ggml_backend_sched_get_n_copies(ggml_backend_sched_t sched);
+
+ggml_backend_buffer_type_t ggml_backend_sched_get_buffer_type(ggml_backend_sched_t sched, ggml_backend_t backend);
+
+// Without the input ring's slots: see `ferry_sched_get_ring_size`.
+size_t ggml_backend_sched_get_buffer_size(ggml_backend_sched_t sched, ggml_backend_t backend);
+
+void ggml_backend_sched_set_tensor_backend(ggml_backend_sched_t sched,
+                                           struct ggml_tensor * node,
+                                           ggml_backend_t backend);
+
+ggml_backend_t ggml_backend_sched_get_tensor_backend(ggml_backend_sched_t sched, struct ggml_tensor * node);
+
+void ggml_backend_sched_split_graph(ggml_backend_sched_t sched, struct ggml_cgraph * graph);
+
+bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t sched, struct ggml_cgraph * graph);
+
+// Moves the allocated graph's inputs into a slot of the ring that no device is using, so that the next compute need not
+// copy them. It waits only if the ring is full.
+//
+// The inputs' `data` changes and their old contents are not kept: write all of them after each call. Once a graph has
+// had this call, make it before every later write to its inputs. Inputs that the caller allocated are never moved.
+void ggml_backend_sched_prepare_inputs(ggml_backend_sched_t sched);
+
+enum ggml_status ggml_backend_sched_graph_compute(ggml_backend_sched_t sched, struct ggml_cgraph * graph);
+
+// When this returns, the caller may rewrite every input that the host can address.
+enum ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t sched, struct ggml_cgraph * graph);
+
+void ggml_backend_sched_synchronize(ggml_backend_sched_t sched);
+
+void ggml_backend_sched_reset(ggml_backend_sched_t sched);
+
+void ggml_backend_sched_set_eval_callback(ggml_backend_sched_t sched,
+                                          ggml_backend_sched_eval_callback callback,
+                                          void *user_data);
+
+void ggml_backend_sched_set_copy_callback(ggml_backend_sched_t sched,
+                                          ggml_backend_sched_copy_callback callback,
+                                          void *user_data);
+
+void ggml_backend_sched_set_realloc_callback(ggml_backend_sched_t sched,
+                                             ggml_backend_sched_realloc_callback callback,
+                                             void *user_data);
+
+// The entry point that ggml looks for in a backend library, so that `GGML_BACKEND_PATH=libggml_ferry.so` loads the
+// simulated devices. Returns the same registry as `ferry_sim_reg`.
+ggml_backend_reg_t ggml_backend_init(void);
+
+// The registry of the simulated devices, for `ggml_backend_register`. The first call reads the `FERRY_SIM*`
+// variables. The registry lives as long as the process.
+ggml_backend_reg_t ferry_sim_reg(void);
+
+// Replaces the failures that the simulated devices are to have. `failures` is written like `FERRY_SIM_FAIL`, as in
+// "alloc:2,compute:1", and counts calls from now; NULL or "" asks for none. If it cannot be read, this logs a
+// warning, changes nothing and returns false.
+bool ferry_sim_fail(const char *failures);
+
+// How many graphs and copies are queued on the simulated devices and have not finished. Runs none of them, so under
+// the `late` schedule it shows whether a call waited for a device.
+size_t ferry_sim_pending(void);
+
+enum ggml_status ggml_backend_tensor_alloc(ggml_backend_buffer_t buffer, struct ggml_tensor * tensor, void *addr);
+
+enum ggml_status ggml_backend_view_init(struct ggml_tensor * tensor);
+
+void ggml_backend_tensor_set(struct ggml_tensor * tensor, const void *data, size_t offset, size_t size);
+
+void ggml_backend_tensor_set_async(ggml_backend_t backend,
+                                   struct ggml_tensor * tensor,
+                                   const void *data,
+                                   size_t offset,
+                                   size_t size);
+
+void ggml_backend_tensor_set_2d(struct ggml_tensor * tensor,
+                                const void *data,
+                                size_t offset,
+                                size_t size,
+                                size_t n_copies,
+                                size_t stride_tensor,
+                                size_t stride_data);
+
+void ggml_backend_tensor_set_2d_async(ggml_backend_t backend,
+                                      struct ggml_tensor * tensor,
+                                      const void *data,
+                                      size_t offset,
+                                      size_t size,
+                                      size_t n_copies,
+                                      size_t stride_tensor,
+                                      size_t stride_data);
+
+void ggml_backend_tensor_get(const struct ggml_tensor * tensor, void *data, size_t offset, size_t size);
+
+void ggml_backend_tensor_get_async(ggml_backend_t backend,
+                                   const struct ggml_tensor * tensor,
+                                   void *data,
+                                   size_t offset,
+                                   size_t size);
+
+void ggml_backend_tensor_get_2d(const struct ggml_tensor * tensor,
+                                void *data,
+                                size_t offset,
+                                size_t size,
+                                size_t n_copies,
+                                size_t stride_tensor,
+                                size_t stride_data);
+
+void ggml_backend_tensor_get_2d_async(ggml_backend_t backend,
+                                      const struct ggml_tensor * tensor,
+                                      void *data,
+                                      size_t offset,
+                                      size_t size,
+                                      size_t n_copies,
+                                      size_t stride_tensor,
+                                      size_t stride_data);
+
+void ggml_backend_tensor_memset(struct ggml_tensor * tensor, uint8_t value, size_t offset, size_t size);
+
+void ggml_backend_tensor_copy(const struct ggml_tensor * src, struct ggml_tensor * dst);
+
+void ggml_backend_tensor_copy_async(ggml_backend_t backend_src,
+                                    ggml_backend_t backend_dst,
+                                    const struct ggml_tensor * src,
+                                    struct ggml_tensor * dst);
+
+void ggml_backend_tensor_copy_n(const struct ggml_tensor * const * srcs,
+                                struct ggml_tensor * const * dsts,
+                                size_t n_tensors);
+
+void ggml_backend_tensor_set_n(struct ggml_tensor * const * tensors,
+                               const void *data,
+                               const size_t *offsets,
+                               const size_t *sizes,
+                               const size_t *data_offsets,
+                               size_t n_tensors);
+
+void ggml_backend_tensor_get_n(const struct ggml_tensor * const * tensors,
+                               void *data,
+                               const size_t *offsets,
+                               const size_t *sizes,
+                               const size_t *data_offsets,
+                               size_t n_tensors);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
