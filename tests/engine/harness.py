@@ -19,8 +19,6 @@ CACHE = Path(os.environ.get("FERRY_CACHE") or USER_CACHE / "ferry").resolve()
 
 GREETING = re.compile(r"Ferry \S+ on ggml")
 NO_GRAPH_REUSE = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
-# llama.cpp's tests ask for four threads, which spin at every barrier when cores are short.
-ONE_THREAD = {"OMP_THREAD_LIMIT": "1"}
 
 Record = dict[str, Any]
 Settings = Mapping[str, str]
@@ -52,6 +50,10 @@ def json_lines(text: str) -> list[Record]:
     return [json.loads(line) for line in text.splitlines()]
 
 
+def path_list(*paths: Path | str | None) -> str:
+    return ":".join(str(path) for path in paths if path)
+
+
 def flags(**options: object) -> list[str]:
     """Turns `micro_batch=64` into `--micro-batch 64`."""
     pairs = [("--" + name.replace("_", "-"), str(value)) for name, value in options.items()]
@@ -70,8 +72,8 @@ class Engine:
     def program(self, source: Path) -> Path:
         return self._compile(source, source.stem, ["-lllama", "-lggml", "-lggml-base"])
 
-    def probe(self, source: Path) -> Path:
-        return self._compile(source, f"{source.stem}.so", ["-shared", "-fPIC"])
+    def library(self, source: Path) -> Path:
+        return self._compile(source, f"{source.stem}.so", ["-shared", "-fPIC", "-lggml"])
 
     def _compile(self, source: Path, name: str, link: Sequence[str]) -> Path:
         output = self.scratch / name
@@ -118,13 +120,18 @@ class Engine:
             name: value for name, value in os.environ.items() if not name.startswith(ours)
         }
         # The probe comes first, so that the next definition of what it wraps is the side's own.
-        preload = [self.probe(probe)] if probe else []
-        if side is Side.FERRY:
-            preload.append(self.ferry)
-        search = filter(None, [str(self.libraries), os.environ.get("LD_LIBRARY_PATH")])
-        environment["LD_PRELOAD"] = ":".join(map(str, preload))
-        environment["LD_LIBRARY_PATH"] = ":".join(search)
-        return {**environment, "FERRY_LOG": "info", **settings}
+        preload = [
+            self.library(probe) if probe else None,
+            self.ferry if side is Side.FERRY else None,
+            settings.get("LD_PRELOAD"),
+        ]
+        return {
+            **environment,
+            "FERRY_LOG": "info",
+            **settings,
+            "LD_PRELOAD": path_list(*preload),
+            "LD_LIBRARY_PATH": path_list(self.libraries, os.environ.get("LD_LIBRARY_PATH")),
+        }
 
     def run(
         self,
@@ -162,3 +169,17 @@ class Engine:
         if probe and not probed:
             raise failure(f"{probe.name} saw nothing")
         return Run(done.stdout, done.stderr, json_lines(probed))
+
+    def run_test(
+        self,
+        side: Side,
+        name: str,
+        arguments: Sequence[str] = (),
+        settings: Settings | None = None,
+        probe: Path | None = None,
+    ) -> Run:
+        """Runs one of llama.cpp's test programs."""
+        loader = self.library(HERE / "load_devices.cpp")
+        # They ask for four threads, which spin at every barrier when cores are short.
+        settings = {**(settings or {}), "OMP_THREAD_LIMIT": "1", "LD_PRELOAD": str(loader)}
+        return self.run(side, [self.libraries / name, *arguments], settings, probe)

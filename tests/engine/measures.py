@@ -4,17 +4,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from .harness import ONE_THREAD, PROBES, Engine, Record, Run, RunError, Settings, Side, flags
+from .harness import PROBES, Engine, Record, Run, RunError, Settings, Side, flags
 
 
 def run_architectures(
     engine: Engine, side: Side, settings: Settings, probe: Path, pattern: str = "."
 ) -> Run:
     """Runs test-llama-archs, with fixed weights, on the architectures that match `pattern`."""
-    program = engine.libraries / "test-llama-archs"
-    return engine.run(
-        side, [program, *flags(seed=1, arch=pattern)], {**ONE_THREAD, **settings}, probe
-    )
+    return engine.run_test(side, "test-llama-archs", flags(seed=1, arch=pattern), settings, probe)
 
 
 def peak_ratios(reservations: Sequence[Record]) -> list[float]:

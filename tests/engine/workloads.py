@@ -1,0 +1,45 @@
+"""The devices and the work that logits, placement and buffers are compared on."""
+
+from dataclasses import dataclass, field
+
+from .harness import Command, Engine
+
+DEVICES = [
+    "integrated",
+    "discrete",
+    "integrated,integrated",
+    "discrete,discrete",
+    "integrated,discrete",
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    name: str
+    shape: str
+    options: dict[str, object] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def command(self, engine: Engine, devices: str) -> Command:
+        # The prompt's graph is reused three times, then rebuilt as the attended cache passes 256
+        # cells. Its last micro-batch is short, but still large enough to be offloaded.
+        work = {"prompt": 360, "micro_batch": 64, "steps": 6, "threads": 1, **self.options}
+        # Left to choose, llama.cpp ignores an integrated GPU next to a discrete one.
+        names = ",".join(f"SIM{number}" for number, kind in enumerate(devices.split(",")) if kind)
+        return engine.logits(engine.model(self.shape), devices=names, **work)
+
+
+RESIDENT = Workload("resident", "tiny")
+PARTIAL = Workload("partial-offload", "tiny", {"gpu_layers": 3})
+HOST_EXPERTS = Workload("host-experts", "tiny-moe", {"on_host": "_exps"})
+GROWING = Workload("growing-batches", "tiny", {"prompt": 64, "steps": 8, "growth": 11})
+COMMON = [RESIDENT, PARTIAL, HOST_EXPERTS]
+RARER = [
+    GROWING,
+    Workload("resident-experts", "tiny-moe"),
+    Workload("expert-cache", "tiny-moe", {"on_host": "_exps", "expert_cache": 4 << 20}),
+    Workload("host-feed-forward", "tiny", {"on_host": "ffn_(up|down|gate)", "load": "none"}),
+    Workload("no-layers-offloaded", "tiny", {"gpu_layers": 0}),
+]
