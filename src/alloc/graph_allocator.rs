@@ -6,8 +6,8 @@ use super::{Error, logged};
 use crate::host::{self, Buffer, BufferType, Buffers, Snapshot, Tensor};
 use crate::plan::Schedule;
 use crate::plan::devices::{ArenaId, Memory};
-use crate::plan::graph::{Graph, Storage, TensorId, Wishes};
-use crate::plan::lifetimes::Lifetimes;
+use crate::plan::graph::{Graph, Storage, Wishes};
+use crate::plan::lifetimes::{Lifetimes, lifetimes};
 use crate::plan::memory::MemoryMap;
 use crate::plan::reserve::Intent;
 use crate::plan::routing::Routing;
@@ -132,7 +132,9 @@ impl GraphAllocator {
         }
         let graph = snapshot.read(&workspace.owned, wishes);
         cache.find(|entry| entry.arenas == arenas && entry.graph == graph).unwrap_or_else(|| {
-            let routing = Routing::direct(&graph, arena_by_tensor(&graph, &arenas));
+            let mut homes = arena_by_tensor(&graph, &arenas);
+            follow_parents(&graph, &mut homes, |arena| workspace.is_host(arena));
+            let routing = Routing::direct(&graph, |id| homes[id]);
             let lifetimes =
                 workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), false, &snapshot.tensors);
             cache.insert(Entry { graph, arenas, routing, lifetimes: Rc::new(lifetimes), memory: RefCell::default() })
@@ -186,7 +188,7 @@ impl GraphAllocator {
 }
 
 /// The caller names no buffer for a stray, so it goes where its first reader is.
-fn arena_by_tensor(graph: &Graph, listed: &[ArenaId]) -> impl Fn(TensorId) -> ArenaId + use<> {
+fn arena_by_tensor(graph: &Graph, listed: &[ArenaId]) -> Vec<ArenaId> {
     let mut arenas = listed.to_vec();
     arenas.resize(graph.tensors.len(), ArenaId(0));
     for node in graph.nodes().rev().take_while(|_| graph.tensors.len() > listed.len()) {
@@ -194,5 +196,22 @@ fn arena_by_tensor(graph: &Graph, listed: &[ArenaId]) -> impl Fn(TensorId) -> Ar
             graph.sources_of(node).map(|source| graph.root(source)).filter(|root| root.index() >= listed.len());
         strays.for_each(|stray| arenas[stray] = listed[node.index()]);
     }
-    move |id| arenas[id]
+    arenas
+}
+
+/// Moves a node into the buffer of a source that it can overwrite, if both buffers are host memory. ggml's own test of
+/// the allocator expects those bytes to be saved.
+fn follow_parents(graph: &Graph, arenas: &mut Vec<ArenaId>, is_host: impl Fn(ArenaId) -> bool) {
+    if arenas.iter().all(|arena| Some(arena) == arenas.first()) {
+        return;
+    }
+    let together = Routing::direct(graph, |_| ArenaId(0));
+    let lives = lifetimes(graph, &together, &Schedule::unchanged(graph), 1, false, |id, _| graph.shape(id).bytes);
+    for node in graph.nodes() {
+        let parent = lives.item_of[node].and_then(|(arena, item)| Some((arena, lives.items[arena][item].parents[0]?)));
+        let source = graph.sources_of(node).find(|&source| parent.is_some() && lives.item_of[source] == parent);
+        if let Some(source) = source.filter(|&source| is_host(arenas[source]) && is_host(arenas[node])) {
+            arenas[node] = arenas[source];
+        }
+    }
 }

@@ -102,6 +102,10 @@ impl Workspace {
         &self.arenas[arena].chunks
     }
 
+    pub fn is_host(&self, arena: ArenaId) -> bool {
+        self.arenas[arena].buft.is_host()
+    }
+
     pub fn size(&self, arena: ArenaId) -> u64 {
         self.chunks(arena).iter().map(|chunk| chunk.size()).sum()
     }
