@@ -55,6 +55,7 @@ impl Buffer {
         context: *mut c_void,
         size: usize,
     ) -> Self {
+        super::engine::announce();
         let slots = engine().layout.buffer_slots;
         // SAFETY: the allocation has room for the slots and the fields, and `vtable` has that many slots.
         unsafe {

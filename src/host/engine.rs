@@ -5,6 +5,7 @@ use super::ops::Ops;
 use super::symbols::{self, Symbols};
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub struct Engine {
     pub symbols: Symbols,
@@ -33,22 +34,21 @@ pub fn attach(attachment: Attachment) {
 
 #[inline]
 pub fn engine() -> &'static Engine {
-    ENGINE.get().unwrap_or_else(first_use)
+    ENGINE.get_or_init(|| {
+        discover().unwrap_or_else(|reason| {
+            // Without a known engine there is no `ggml_abort` to trust.
+            eprintln!("ferry: cannot run in this process: {reason}");
+            std::process::abort()
+        })
+    })
 }
 
-#[cold]
-fn first_use() -> &'static Engine {
-    let found = discover().unwrap_or_else(|reason| {
-        // Without a known engine there is no `ggml_abort` to trust.
-        eprintln!("ferry: cannot run in this process: {reason}");
-        std::process::abort()
-    });
-    let first = ENGINE.set(found).is_ok();
-    let engine = ENGINE.wait();
-    if first {
-        crate::info!("Ferry {} on ggml {}", env!("CARGO_PKG_VERSION"), engine.layout.name);
+/// Says, once, that Ferry's backend layer is in effect. Loading the simulated device into stock does not get here.
+pub(super) fn announce() {
+    static ANNOUNCED: AtomicBool = AtomicBool::new(false);
+    if !ANNOUNCED.swap(true, Ordering::Relaxed) {
+        crate::info!("Ferry {} on ggml {}", env!("CARGO_PKG_VERSION"), engine().layout.name);
     }
-    engine
 }
 
 fn discover() -> Result<Engine, String> {

@@ -49,6 +49,8 @@ pub struct Scheduler {
     /// The allocated graph, and whether it was planned with protection.
     loaded: RefCell<Option<(Loaded, bool)>>,
     ordered: Ordered,
+    /// For copies between devices that cannot reach each other. It keeps the capacity of the largest.
+    bounce: RefCell<Vec<u8>>,
     /// A call that may reach a callback is under way.
     busy: Cell<bool>,
 }
@@ -66,6 +68,7 @@ impl Scheduler {
             is_placed: Cell::new(false),
             loaded: RefCell::default(),
             ordered: Ordered::default(),
+            bounce: RefCell::default(),
             busy: Cell::new(false),
         }
     }
@@ -315,6 +318,7 @@ impl Scheduler {
             callbacks: &self.callbacks,
             loaded,
             tensors: &planner.snapshot.tensors,
+            bounce: &self.bounce,
             slots: &planner.ring.slots,
             slot: Cell::new(0),
             status: Cell::new(STATUS_SUCCESS),

@@ -12,7 +12,7 @@ use crate::plan::routing::{CopyId, Route, StageId};
 use crate::plan::split::SplitId;
 use crate::plan::submit::{Command, Machine, Outcome};
 use crate::transfer::{self, flight, parallel};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::DerefMut;
 
 pub struct Runner<'a> {
@@ -21,6 +21,7 @@ pub struct Runner<'a> {
     pub loaded: &'a Loaded,
     /// By id.
     pub tensors: &'a [Tensor],
+    pub bounce: &'a RefCell<Vec<u8>>,
     pub slots: &'a [Chunk],
     /// Which of them this submission uses.
     pub slot: Cell<usize>,
@@ -105,7 +106,7 @@ impl Runner<'_> {
                 self.backend(target).try_copy_async(self.backend(source), from, to)
             }
             Route::Blocking => {
-                transfer::copy_now(from, to);
+                transfer::copy_now(from, to, &mut self.bounce.borrow_mut());
                 true
             }
         }

@@ -78,12 +78,13 @@ pub fn copy(from: Tensor, to: Tensor) {
         check(to, whole, "write");
         flight::before_read(|| span_of(from));
         flight::before_write(|| span_of(to));
-        copy_now(from, to);
+        copy_now(from, to, &mut Vec::new());
     }
 }
 
-/// Copies between allocated tensors of one layout, and waits for nothing.
-pub fn copy_now(from: Tensor, to: Tensor) {
+/// Copies between allocated tensors of one layout, and waits for nothing. Between devices that cannot reach each
+/// other, the bytes pass through the capacity of `bounce`.
+pub fn copy_now(from: Tensor, to: Tensor, bounce: &mut Vec<u8>) {
     let whole = Rows::one(0, from.nbytes());
     // SAFETY: both tensors have `whole` bytes, and an address is only followed if it is the host's.
     unsafe {
@@ -92,7 +93,7 @@ pub fn copy_now(from: Tensor, to: Tensor) {
             (Some(buffer), _) if to.is_on_host() => buffer.get(from, to.data(), whole),
             (Some(_), Some(target)) if target.try_copy(from, to) => {}
             (Some(source), Some(target)) => {
-                let mut bounce = Vec::<u8>::with_capacity(whole.size);
+                bounce.reserve(whole.size);
                 source.get(from, bounce.as_mut_ptr(), whole);
                 target.set(to, bounce.as_ptr(), whole);
             }
