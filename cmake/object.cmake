@@ -30,10 +30,11 @@ target_compile_options(ferry-attach PRIVATE -fPIC -fno-lto)
 
 # Section groups go, because a linker that drops one as another library's duplicate would leave the
 # symbols made local here dangling. The bitcode goes, because `ar` would hand it to an LTO plugin.
+# No --gc-sections: with -r, GNU ld turns the weak imports of dropped code into strong ones.
 set(merged "${PROJECT_BINARY_DIR}/merged.o")
 set(object "${PROJECT_BINARY_DIR}/ggml-ferry.o")
 add_custom_command(OUTPUT "${object}"
-    COMMAND "${CMAKE_LINKER}" -r --gc-sections ${roots} -o "${merged}"
+    COMMAND "${CMAKE_LINKER}" -r ${roots} -o "${merged}"
             "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}"
     COMMAND "${CMAKE_OBJCOPY}" ${globals}
             --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdio>
+#include <stdexcept>
 
 #include "ggml-cpp.h"
 
@@ -9,6 +10,18 @@
 
 // This initializer runs before main() and before those of the libraries in a static link.
 static const ggml_backend_buffer_ptr early(ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), 64));
+
+// Unwinding needs tables that the merge into one object must have kept.
+static bool passes_exceptions(ggml_backend_sched_t sched, ggml_cgraph * graph) {
+    ggml_backend_sched_set_eval_callback(
+        sched, [](ggml_tensor *, bool, void *) -> bool { throw std::runtime_error("from a callback"); }, nullptr);
+    try {
+        ggml_backend_sched_graph_compute(sched, graph);
+    } catch (const std::runtime_error &) {
+        return true;
+    }
+    return false;
+}
 
 int main() {
     ggml_backend_load_all();
@@ -32,6 +45,7 @@ int main() {
     ggml_backend_tensor_set(input, values.data(), 0, sizeof values);
     GGML_ASSERT(ggml_backend_sched_graph_compute(sched.get(), graph) == GGML_STATUS_SUCCESS);
     ggml_backend_tensor_get(output, values.data(), 0, sizeof values);
+    GGML_ASSERT(passes_exceptions(sched.get(), graph));
 
     const bool on_cpu = ggml_backend_dev_type(ggml_backend_get_device(best.get())) == GGML_BACKEND_DEVICE_TYPE_CPU;
     std::printf("Ferry %s: %g %g %g on %s\n", ferry_version(), values[0], values[1], values[2],
