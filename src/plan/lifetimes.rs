@@ -120,6 +120,7 @@ impl<F: Fn(TensorId, ArenaId) -> u64> Tracker<'_, F> {
     }
 
     /// Outputs and pinned tensors outlive the graph. So does whatever no node reads: it is there for the caller.
+    /// The exception is the end of a branch that the graph does not take, a node or an input, which holds no result.
     fn keep_survivors(&mut self, keep_inputs: bool) {
         let graph = self.graph;
         let mut read = vec![false; graph.tensors.len()];
@@ -129,7 +130,13 @@ impl<F: Fn(TensorId, ArenaId) -> u64> Tracker<'_, F> {
         for leaf in ids(0..graph.n_leafs).filter(|&leaf| graph.root(leaf) != leaf) {
             read[graph.root(leaf)] = true;
         }
-        let survives = |&id: &TensorId| !read[id] || graph.shape(id).output || (keep_inputs && graph.shape(id).input);
+        let skipped = |id| !graph.shape(id).op.none && !graph.shape(id).computed;
+        let has_branches = graph.nodes().any(skipped);
+        let survives = |&id: &TensorId| {
+            let shape = graph.shape(id);
+            let not_taken = skipped(id) || (has_branches && shape.input && shape.op.none);
+            (!read[id] && !not_taken) || shape.output || (keep_inputs && shape.input)
+        };
         graph
             .ids()
             .filter(survives)
