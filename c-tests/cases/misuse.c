@@ -9,8 +9,9 @@ static tensor *on_device(void) { return ggml_set_name(stored(DISCRETE(.optional_
 static tensor *unallocated(void) { return ggml_set_name(vector(WIDTH), "victim"); }
 static ggml_backend_buffer_t small_buffer(void) { return ggml_backend_alloc_buffer(rig.cpu, BYTES / 2); }
 
-#define IS_NULL(what) what ".*null|null.*" what
-ABORTS(null_buffer_type, IS_NULL("buffer type")) { ggml_backend_buft_alloc_buffer(NULL, 1); }
+// The argument itself must be named: the name of the function often has the same word in it.
+#define IS_NULL(argument) "`" argument "`.*NULL"
+ABORTS(null_buffer_type, IS_NULL("buft")) { ggml_backend_buft_alloc_buffer(NULL, 1); }
 ABORTS(null_buffer, IS_NULL("buffer")) { ggml_backend_buffer_get_size(NULL); }
 ABORTS(null_backend, IS_NULL("backend")) { ggml_backend_synchronize(NULL); }
 ABORTS(null_device, IS_NULL("device")) { ggml_backend_dev_name(NULL); }
@@ -19,8 +20,8 @@ ABORTS(null_event, IS_NULL("event")) { ggml_backend_event_synchronize(NULL); }
 ABORTS(null_tensor, IS_NULL("tensor")) { ggml_backend_tensor_set(NULL, bytes, 0, 1); }
 ABORTS(null_scheduler, IS_NULL("sched")) { ggml_backend_sched_reset(NULL); }
 ABORTS(null_graph, IS_NULL("graph")) { ggml_backend_sched_alloc_graph(new_sched(), NULL); }
-ABORTS(null_graph_allocator, IS_NULL("alloc")) { ggml_gallocr_clear_pins(NULL); }
-ABORTS(null_sizes, IS_NULL("size")) { ggml_backend_sched_reserve_size(new_sched(), GRAPH(vector(1)), NULL); }
+ABORTS(null_graph_allocator, IS_NULL("galloc")) { ggml_gallocr_clear_pins(NULL); }
+ABORTS(null_sizes, IS_NULL("sizes")) { ggml_backend_sched_reserve_size(new_sched(), GRAPH(vector(1)), NULL); }
 
 #define OUT_OF_RANGE "victim.*(bounds|range|past|beyond|outside)|(bounds|range|past|beyond|outside).*victim"
 ABORTS(set_past_the_end, OUT_OF_RANGE) { ggml_backend_tensor_set(on_device(), bytes, 1, BYTES); }
@@ -86,7 +87,7 @@ static void sched_over(ggml_backend_t *backends, ggml_backend_buffer_type_t *typ
 
 ABORTS(no_backends, "backend.* 0| 0 backend|at least one") { sched_over(&rig.cpu, NULL, 0); }
 ABORTS(last_backend_is_not_a_cpu, "last.*CPU") { sched_over((ggml_backend_t[]){rig.cpu, DEVICE()}, NULL, 2); }
-ABORTS(null_among_the_backends, IS_NULL("backend")) { sched_over((ggml_backend_t[]){NULL, rig.cpu}, NULL, 2); }
+ABORTS(null_among_the_backends, IS_NULL("backends")) { sched_over((ggml_backend_t[]){NULL, rig.cpu}, NULL, 2); }
 
 ABORTS(buffer_type_that_the_backend_cannot_use, "CPU.*DEV0|DEV0.*CPU") {
     sched_over(&rig.cpu, (ggml_backend_buffer_type_t[]){memory_of(DEVICE())}, 1);

@@ -38,25 +38,19 @@ FERRY_TEST(rebound_input_can_be_set_and_read_through_the_api) {
     CHECK_ALL(job.y, 42);
 }
 
-// An engine that prepares on one path and forgets to on another must still be right.
-FERRY_TEST(calls_may_be_skipped_or_repeated) {
+// Once a graph has had the call it needs it before every write, but the next graph is free again.
+FERRY_TEST(calls_may_start_late_be_repeated_and_end_with_the_graph) {
     workload_setup();
     new_sched();
-    struct job job = allocated(workload_job(WIDTH));
-    const int calls[] = {0, 1, 0, 0, 2, 1, 1, 0, 3, 0};
-    for (int i = 0; i < COUNT(calls); i++) {
-        for (int call = 0; call < calls[i]; call++) ggml_backend_sched_prepare_inputs(rig.sched);
-        submit(job, (float)i + 1);
+    const int calls[] = {0, 0, 0, 1, 2, 1, 3, 1};
+    for (int graphs = 0; graphs < 3; graphs++) {
+        struct job job = allocated(workload_job(WIDTH));
+        for (int i = 0; i < COUNT(calls); i++) {
+            for (int call = 0; call < calls[i]; call++) ggml_backend_sched_prepare_inputs(rig.sched);
+            submit(job, (float)(10 * graphs + i));
+        }
     }
     check_submitted();
-}
-
-FERRY_TEST(skipped_call_does_not_race_with_a_slot_in_flight) {
-    ggml_backend_t device = DEVICE(.reads_host = true);
-    new_sched();
-    struct job job = allocated(doubling(device, WIDTH));
-    ggml_backend_sched_prepare_inputs(rig.sched);
-    stream(job);
 }
 
 FERRY_TEST(callers_own_input_is_not_rebound) {

@@ -101,7 +101,8 @@ RACE(cpu_result_read_in_place, "wrong value") {
     stream_reused_graph();
 }
 
-RACE(cpu_split_of_the_next_graph_overwrites_an_upload, "wrong value") {
+// Waits derived from byte ranges order this one, so it stays right with the ring off.
+FAULT(cpu_split_of_the_next_graph_overwrites_an_upload, "wrong value") {
     for (int i = 0; i < 2; i++) DEVICE(.copies_from_host = true, .peer = MOCK_PEER_ON_SOURCE);
     rig.parallel = true;
     stream_rebuilt_graphs();

@@ -1,6 +1,8 @@
 // Placement, and the scheduler's ordinary life cycle.
 #include "workload.h"
 
+#include <string.h>
+
 static ggml_backend_t place_of(tensor *t) { return ggml_backend_sched_get_tensor_backend(rig.sched, t); }
 
 TEST(scheduler_reports_its_backends_and_buffers) {
@@ -119,18 +121,30 @@ TEST(split_with_many_inputs) {
     CHECK_ALL(y, 70 * 71 / 2);
 }
 
-// Both of `pair` read a tensor that is dead afterwards, so either would be offered the other's operand.
+static bool note_order(tensor *t, bool ask UNUSED, void *order) {
+    strcat(order, t->name);
+    return false;
+}
+
+// The device swaps a and b, then runs them in the opposite order again. Without its allocation
+// dependency, the later of the two would overwrite s in place before the other has read it.
 TEST(optimizer_is_heard_for_every_graph) {
     ggml_backend_t device = DISCRETE(.optimizes = true);
     new_sched();
     for (int i = 1; i <= 3; i++) {
         next_graph();
-        tensor *x = input("x", WIDTH), *shared = on(device, times(2, x));
-        tensor *pair[] = {times(3, shared), times(5, shared)};
-        struct job job = allocated(job_of(x, ggml_sub(rig.ctx, pair[0], pair[1]), -4));
-        CHECK(ggml_graph_node(job.g, 1) == pair[1] && ggml_graph_node(job.g, 2) == pair[0]);
+        tensor *x = input("x", WIDTH), *s = on(device, ggml_set_name(times(2, x), "s"));
+        tensor *a = ggml_set_name(times(3, s), "a"), *b = ggml_set_name(times(5, s), "b");
+        struct job job = allocated(job_of(x, ggml_set_name(ggml_sub(rig.ctx, a, b), "y"), -4));
+        CHECK_EQ(mock.calls[MOCK_OPTIMIZE], i);
         submit(job, (float)i);
-        CHECK_EQ(mock_stats(device)->out_of_order, i);
+
+        char order[16] = "";
+        ggml_backend_sched_set_eval_callback(rig.sched, note_order, order);
+        submit(job, (float)-i);
+        ggml_backend_sched_set_eval_callback(rig.sched, NULL, NULL);
+        CHECK_TEXT(order, "sbay");
+        CHECK_EQ(mock_stats(device)->out_of_order, 2 * i);
     }
     check_submitted();
 }

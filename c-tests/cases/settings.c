@@ -75,7 +75,8 @@ FERRY_TEST(debug_level_2_says_why_each_node_went_where_it_did) {
 static void outgrow_with_debug_realloc(const char *level, int64_t n, bool adds_a_node) {
     setenv("GGML_SCHED_DEBUG_REALLOC", level, 1);
     ggml_backend_t device = DISCRETE();
-    CHECK(ggml_backend_sched_reserve(new_sched(), doubling(device, 4 * WIDTH).g));
+    new_sched();
+    CHECK(ggml_backend_sched_reserve(rig.sched, doubling(device, 4 * WIDTH).g));
     next_graph();
     struct job job = doubling(device, n);
     stream(allocated(adds_a_node ? job_of(job.x, on(device, times(3, job.y)), 6) : job));

@@ -7,7 +7,7 @@ void workload_setup(void) {
     first = DISCRETE(.offloads = true, .optimizes = true);
     peer = DISCRETE();
     foreign = DEVICE(.registry = "OTHER", .no_events = true);
-    integrated = DEVICE(.reads_host = true);
+    integrated = DEVICE(.reads_pinned = true);
     host_weight = weight(rig.cpu, 3);
     peer_weight = weight(peer, 2);
 }
