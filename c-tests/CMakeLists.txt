@@ -20,7 +20,7 @@ find_program(VALGRIND valgrind)
 
 # These call nothing that stock lacks, so the same objects run on both.
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
-                  races writes replanning costs differential)
+                  races blocking_calls writes replanning costs differential)
 set(ferry_suites exports ring prepare_inputs in_place pins settings out_of_memory exceptions misuse)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
 set(native_suites heap real_cpu)
@@ -75,10 +75,11 @@ add_program(c-tests-native ON_STOCK 0 SUITES ${native_suites} LIBRARIES "${FERRY
 add_program(c-tests-stock ON_STOCK 1 LIBRARIES c-tests-shared)
 
 function(add_suites label)
-    cmake_parse_arguments(arg "" "" "SUITES;COMMAND" ${ARGN})
+    cmake_parse_arguments(arg "" "" "SUITES;COMMAND;ENVIRONMENT" ${ARGN})
     foreach(suite ${arg_SUITES})
         add_test(NAME ${label}.${suite} COMMAND ${arg_COMMAND} ${suite})
-        set_tests_properties(${label}.${suite} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1200)
+        set_tests_properties(${label}.${suite} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1200
+                             ENVIRONMENT "${arg_ENVIRONMENT}")
     endforeach()
 endfunction()
 
@@ -90,7 +91,7 @@ if(VALGRIND)
     # Every misuse case aborts, which leaves valgrind no exit status to report through.
     set(checked_suites ${shared_suites} ${ferry_suites})
     list(REMOVE_ITEM checked_suites misuse)
-    add_suites(valgrind SUITES ${checked_suites}
+    add_suites(valgrind SUITES ${checked_suites} ENVIRONMENT FERRY_TEST_SEEDS=1-100
         COMMAND "${VALGRIND}" --quiet --error-exitcode=99 --leak-check=full
                 --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect
                 $<TARGET_FILE:c-tests-ferry>)

@@ -109,6 +109,15 @@ FAULT(one_graph_is_measured_split_reserved_and_allocated, "wrong value") {
     stream(allocated(job));
 }
 
+FAULT(one_graph_is_allocated_again_after_a_reset, "wrong value|ggml_abort") {
+    struct job job = times_device_weight();
+    for (int i = 1; i <= 3; i++) {
+        ggml_backend_sched_reset(rig.sched);
+        submit(allocated(job), (float)i);
+    }
+    check_submitted();
+}
+
 FAULT(allocator_retries_after_running_out_of_memory, "Segmentation fault") {
     ggml_gallocr_t gallocr = cpu_gallocr();
     tensor *x = input("x", WIDTH), *y = output(times(2, x));

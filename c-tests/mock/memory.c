@@ -203,7 +203,7 @@ static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_
     if (type->iface.get_max_size && size > max_size(type)) return NULL;
 
     struct block *block = mock_zalloc(sizeof *block);
-    void *storage;
+    void *storage = NULL;
     CHECK_EQ(posix_memalign(&storage, MOCK_ALIGNMENT, size), 0);
     *block = (struct block){storage, memset(storage, 0xff, size), size, type, blocks};
     blocks = block;
