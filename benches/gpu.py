@@ -29,7 +29,7 @@ def _hashes(records: Iterable[Record]) -> str:
 
 @dataclass(frozen=True)
 class Gpu:
-    """`simulate` substitutes simulated devices, tiny models and a quarter of each prompt."""
+    """`simulate` substitutes simulated devices, tiny models, shorter prompts and one thread."""
 
     engine: Engine
     rounds: int
@@ -41,7 +41,7 @@ class Gpu:
         work = {"devices": self._names(1), **work}
         if self.simulate:
             shape = SMALL_STAND_INS[shape]
-            work["prompt"] //= 4
+            work.update(prompt=work["prompt"] // 4, threads=1)
         model = self.models / f"{shape}.gguf" if self.models else self.engine.model(shape)
         return self.engine.run(side, self.engine.logits(model, **work), settings).records
 

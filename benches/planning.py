@@ -7,7 +7,7 @@ from statistics import mean
 from report import MEBI, MICRO, MILLI, compared, in_turn, middle, row, table
 
 from tests.engine.harness import NO_GRAPH_REUSE, PROBES, Engine, Record, Settings, Side
-from tests.engine.measures import larger_than_stock, peak_ratios, reused_computes, run_architectures
+from tests.engine.measures import heap_use, larger_than_stock, peak_ratios, run_architectures
 
 HERE = Path(__file__).resolve().parent
 DEVICES = {
@@ -93,7 +93,7 @@ def heap(engine: Engine, _rounds: int) -> None:
     )
     for name, devices in {**DEVICES, "two simulated discrete GPUs": "discrete,discrete"}.items():
         for side in Side:
-            computes = reused_computes(engine, side, devices)
+            computes = heap_use(engine, side, devices)["reuse"]
             totals = [
                 sum(compute[owner] for compute in computes) for owner in ("scheduler", "backends")
             ]

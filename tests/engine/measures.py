@@ -36,13 +36,14 @@ def larger_than_stock(
     ]
 
 
-def reused_computes(engine: Engine, side: Side, devices: str) -> list[Record]:
-    """The heap allocations in each compute of a reused graph, over a prompt and decode steps."""
+def heap_use(engine: Engine, side: Side, devices: str) -> dict[str, list[Record]]:
+    """The heap allocations of each scheduler call, by phase, over a prompt and decode steps."""
     settings = engine.simulated(devices)
     if devices:
         # Loaded from a copy, the simulator's frames can be told from the scheduler's.
         copy = shutil.copyfile(engine.ferry, engine.scratch / "simulator.so")
         settings["GGML_BACKEND_PATH"] = str(copy)
     command = engine.logits(engine.model("tiny"), prompt=256, micro_batch=32, steps=32, threads=1)
-    computes = engine.run(side, command, settings, PROBES / "heap.cpp").probed
-    return [each for each in computes if each["reused"]]
+    calls = engine.run(side, command, settings, PROBES / "heap.cpp").probed
+    phases = ("plan", "compute", "reuse")
+    return {phase: [call for call in calls if call["phase"] == phase] for phase in phases}

@@ -8,19 +8,23 @@ import pytest
 from .harness import NO_GRAPH_REUSE, Side
 from .workloads import COMMON, DEVICES, GROWING, HOST_EXPERTS, RARER, RESIDENT
 
+ASYNC_UPLOADS = ("FERRY_SIM_HOST_COPIES", "on")
+
 reuse_on_and_off = pytest.mark.parametrize("reuse", [{}, NO_GRAPH_REUSE], ids=["reused", "rebuilt"])
 
 
 @functools.cache
-def stock_hash(engine, command, devices):
-    [result] = engine.run(Side.STOCK, command, engine.simulated(devices, "blocking")).records
+def stock_hash(engine, command, devices, traits):
+    settings = {**engine.simulated(devices, "blocking"), **dict(traits)}
+    [result] = engine.run(Side.STOCK, command, settings).records
     assert result["finite"]
     return result["hash"]
 
 
-def matches_stock(engine, command, devices, settings, side=Side.FERRY):
-    [result] = engine.run(side, command, settings).records
-    return result["hash"] == stock_hash(engine, tuple(command), devices)
+def matches_stock(engine, command, devices, settings, side=Side.FERRY, traits=()):
+    """`settings` apply to the run under test; `traits` of the devices apply to stock's as well."""
+    [result] = engine.run(side, command, {**settings, **dict(traits)}).records
+    return result["hash"] == stock_hash(engine, tuple(command), devices, traits)
 
 
 @pytest.fixture
@@ -51,6 +55,18 @@ def test_devices(engine, work, devices, schedule, events, reuse, seed):
 def test_rarer_work(engine, work, devices, schedule, seed):
     settings = engine.simulated(devices, schedule, seed=seed)
     assert matches_stock(engine, work.command(engine, devices), devices, settings)
+
+
+@pytest.mark.parametrize("devices", ["integrated", "discrete", "discrete,discrete"])
+@pytest.mark.parametrize("work", [RESIDENT, HOST_EXPERTS], ids=str)
+@pytest.mark.parametrize(
+    "trait",
+    [ASYNC_UPLOADS, ("FERRY_SIM_REFUSE", "ROPE,GLU"), ("FERRY_SIM_MAX_BUFFER", "1200K")],
+    ids=["async-uploads", "refused-ops", "small-buffers"],
+)
+def test_unusual_devices(engine, trait, work, devices):
+    command = work.command(engine, devices)
+    assert matches_stock(engine, command, devices, engine.simulated(devices), traits=(trait,))
 
 
 @pytest.mark.parametrize("devices", ["integrated", "integrated,discrete"])
@@ -93,7 +109,11 @@ def test_without_protection_the_race_shows(engine, depth):
     assert not matches_stock(engine, RESIDENT.command(engine, "integrated"), "integrated", settings)
 
 
-@pytest.mark.parametrize("devices", ["integrated", "discrete,discrete"])
-def test_stock_races_on_late_devices(engine, devices):
-    command = RESIDENT.command(engine, devices)
-    assert not matches_stock(engine, command, devices, engine.simulated(devices), Side.STOCK)
+@pytest.mark.parametrize(
+    ("devices", "traits"),
+    [("integrated", ()), ("discrete,discrete", (ASYNC_UPLOADS,))],
+    ids=["inputs-read-in-place", "pending-uploads"],
+)
+def test_stock_races_on_late_devices(engine, devices, traits):
+    command, settings = RESIDENT.command(engine, devices), engine.simulated(devices)
+    assert not matches_stock(engine, command, devices, settings, Side.STOCK, traits)

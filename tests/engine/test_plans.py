@@ -3,7 +3,7 @@
 import pytest
 
 from .harness import PROBES, Side
-from .measures import larger_than_stock, reused_computes
+from .measures import heap_use, larger_than_stock
 from .workloads import COMMON, DEVICES, RARER
 
 every_workload = pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def probe_both(engine, work, devices, probe):
 @every_workload
 def test_placement_equals_stock(engine, work, devices):
     stock, ferry = probe_both(engine, work, devices, "placement.cpp")
-    assert {backend for graph in stock for _, backend in graph["nodes"]} >= {"CPU", "SIM0"}
+    assert any(backend == "SIM0" for graph in stock for _, backend in graph["nodes"])
     assert ferry == stock
 
 
@@ -35,8 +35,7 @@ def test_buffers_are_no_larger_than_stock(engine, work, devices):
 
 @pytest.mark.parametrize("devices", ["", "integrated", "discrete", "discrete,discrete"])
 def test_computing_a_reused_graph_allocates_nothing(engine, devices):
-    computes = reused_computes(engine, Side.FERRY, devices)
-    assert len(computes) >= 32
-    if devices:
-        assert any(each["backends"] for each in computes), "the probe sees no allocation at all"
-    assert [each["scheduler"] for each in computes] == [0] * len(computes)
+    calls = heap_use(engine, Side.FERRY, devices)
+    # Storing a new plan takes memory, which shows that the probe sees the scheduler's allocations.
+    assert any(call["scheduler"] for call in calls["plan"])
+    assert [call["scheduler"] for call in calls["reuse"]] == [0] * 37

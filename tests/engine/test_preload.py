@@ -43,9 +43,16 @@ def test_an_engine_loaded_by_ctypes_runs_on_ferry(engine):
     # ctypes keeps the engine's symbols out of the global scope, where Ferry would look first.
     script = """
 import ctypes, sys
+
+class Params(ctypes.Structure):
+    _fields_ = [("room_for_any_field", ctypes.c_uint64 * 64)]
+
 llama = ctypes.CDLL(sys.argv[1])
-llama.ggml_backend_init_by_name.restype = ctypes.c_void_p
-print(llama.ggml_backend_init_by_name(b"CPU", None) is not None)
+llama.llama_model_default_params.restype = llama.llama_context_default_params.restype = Params
+llama.llama_model_load_from_file.restype = llama.llama_init_from_model.restype = ctypes.c_void_p
+model = llama.llama_model_load_from_file(sys.argv[2].encode(), llama.llama_model_default_params())
+context = llama.llama_init_from_model(ctypes.c_void_p(model), llama.llama_context_default_params())
+print(context is not None)
 """
-    command = [sys.executable, "-c", script, engine.libraries / "libllama.so"]
+    command = [sys.executable, "-c", script, engine.libraries / "libllama.so", engine.model("tiny")]
     assert engine.run(Side.FERRY, command).stdout == "True\n"

@@ -1,4 +1,4 @@
-// Logs the heap allocations that the calling thread makes in each ggml_backend_sched_graph_compute_async.
+// Logs the heap allocations that the calling thread makes to plan a graph, compute it, and compute it again.
 // One is a backend's when the CPU backend or the library $GGML_BACKEND_PATH is on the stack, and else the scheduler's.
 #include "probe.h"
 
@@ -46,6 +46,17 @@ void *counted(void *memory) {
     return memory;
 }
 
+template <typename Call> auto tallied(const char *phase, Call call) {
+    Tally tally;
+    Tally *outer = std::exchange(open_tally, &tally);
+    const auto result = call();
+    open_tally = nullptr;
+    fprintf(probe_log(), "{\"phase\": \"%s\", \"scheduler\": %d, \"backends\": %d}\n", phase, tally.scheduler,
+            tally.backends);
+    open_tally = outer;
+    return result;
+}
+
 } // namespace
 
 void *malloc(size_t size) noexcept { return counted(__libc_malloc(size)); }
@@ -65,15 +76,10 @@ int posix_memalign(void **memory, size_t alignment, size_t size) noexcept {
 
 bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t sched, ggml_cgraph *graph) {
     graph_is_new = true;
-    return WRAPPED(ggml_backend_sched_alloc_graph, sched, graph);
+    return tallied("plan", [&] { return WRAPPED(ggml_backend_sched_alloc_graph, sched, graph); });
 }
 
 ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t sched, ggml_cgraph *graph) {
-    Tally tally;
-    open_tally = &tally;
-    const ggml_status status = WRAPPED(ggml_backend_sched_graph_compute_async, sched, graph);
-    open_tally = nullptr;
-    fprintf(probe_log(), "{\"reused\": %s, \"scheduler\": %d, \"backends\": %d}\n",
-            std::exchange(graph_is_new, false) ? "false" : "true", tally.scheduler, tally.backends);
-    return status;
+    return tallied(std::exchange(graph_is_new, false) ? "compute" : "reuse",
+                   [&] { return WRAPPED(ggml_backend_sched_graph_compute_async, sched, graph); });
 }
