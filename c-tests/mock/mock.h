@@ -76,7 +76,8 @@ struct mock_state {
     long stalls;  // host waits that found unfinished work
     long live_buffers, live_events, live_backends, live_plans;
     size_t live_bytes;
-    bool in_own_allocation;  // lets a malloc counter leave the mock out
+    // Lets a malloc counter leave the mock out. Volatile, as compilers assume that calloc reads no global.
+    volatile bool in_own_allocation;
 
     long fail_allocation;  // the value of calls[MOCK_ALLOC_BUFFER] at which allocation fails
     enum ggml_status init_status, compute_status;
