@@ -22,15 +22,14 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T: Keyed> Cache<T> {
-    /// The quick way: an entry for the graph that `snapshot` has opened.
+    /// The quick way to an entry, for a graph that has not been read.
     pub fn recognise(
         &mut self,
-        snapshot: &mut Snapshot,
-        buffers: &impl Buffers,
+        snapshot: &mut Snapshot<impl Buffers>,
         wishes: &Wishes,
         accept: impl Fn(&T) -> bool,
     ) -> Option<Rc<T>> {
-        self.find(|entry| accept(entry) && entry.graph().wishes == *wishes && snapshot.matches(entry.graph(), buffers))
+        self.find(|entry| accept(entry) && entry.graph().wishes == *wishes && snapshot.matches(entry.graph()))
     }
 
     pub fn find(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<Rc<T>> {

@@ -3,7 +3,7 @@
 use super::cache::{Cache, Keyed};
 use super::workspace::{Owned, Workspace};
 use super::{Error, logged};
-use crate::host::{self, Buffer, BufferType, Buffers, Snapshot, Tensor};
+use crate::host::{self, Buffer, BufferType, Buffers, Numbering, Snapshot, Tensor};
 use crate::plan::Schedule;
 use crate::plan::devices::{ArenaId, Memory};
 use crate::plan::graph::{Graph, Storage, Wishes};
@@ -57,7 +57,7 @@ pub struct GraphAllocator {
     /// By buffer id. Ids with one buffer type share an arena.
     arena_of: Vec<ArenaId>,
     workspace: Workspace,
-    snapshot: Snapshot,
+    numbering: Numbering,
     cache: Cache<Entry>,
     /// Only compared, never followed: a pin may outlive its tensor.
     pins: FxHashSet<Tensor>,
@@ -77,7 +77,7 @@ impl GraphAllocator {
         Self {
             arena_of,
             workspace: Workspace::new(distinct.into_iter()),
-            snapshot: Snapshot::default(),
+            numbering: Numbering::default(),
             cache: Cache::default(),
             pins: FxHashSet::default(),
             reserved: FxHashMap::default(),
@@ -119,24 +119,24 @@ impl GraphAllocator {
     }
 
     fn entry(&mut self, graph: host::Graph, arenas: Rc<[ArenaId]>) -> Rc<Entry> {
-        let Self { snapshot, cache, workspace, pins, .. } = self;
-        let wishes = |snapshot: &Snapshot| {
-            let mut pinned: Vec<_> = pins.iter().filter_map(|&tensor| snapshot.id(tensor)).collect();
+        let Self { numbering, cache, workspace, pins, .. } = self;
+        let wishes = |numbering: &Numbering| {
+            let mut pinned: Vec<_> = pins.iter().filter_map(|&tensor| numbering.id(tensor)).collect();
             pinned.sort_unstable();
             Wishes { pinned, assigned: Vec::new() }
         };
-        snapshot.open(graph);
-        let wished = wishes(snapshot);
-        if let Some(entry) = cache.recognise(snapshot, &workspace.owned, &wished, |entry| entry.arenas == arenas) {
+        let mut snapshot = Snapshot::new(numbering, graph, &workspace.owned);
+        let wished = wishes(snapshot.numbering);
+        if let Some(entry) = cache.recognise(&mut snapshot, &wished, |entry| entry.arenas == arenas) {
             return entry;
         }
-        let graph = snapshot.read(&workspace.owned, wishes);
+        let graph = snapshot.read(wishes);
         cache.find(|entry| entry.arenas == arenas && entry.graph == graph).unwrap_or_else(|| {
             let mut homes = arena_by_tensor(&graph, &arenas);
             follow_parents(&graph, &mut homes, |arena| workspace.is_host(arena));
             let routing = Routing::direct(&graph, |id| homes[id]);
             let lifetimes =
-                workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), false, &snapshot.tensors);
+                workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), false, &numbering.tensors);
             cache.insert(Entry { graph, arenas, routing, lifetimes: Rc::new(lifetimes), memory: RefCell::default() })
         })
     }
@@ -183,7 +183,7 @@ impl GraphAllocator {
             return false;
         };
         let committed = self.workspace.commit(&memory.packings, Intent::Run);
-        logged(committed.and_then(|()| self.workspace.bind(&memory, &self.snapshot.tensors, None))).is_some()
+        logged(committed.and_then(|()| self.workspace.bind(&memory, &self.numbering.tensors, None))).is_some()
     }
 }
 

@@ -44,9 +44,9 @@ pub struct Loaded {
 impl Loaded {
     /// Gives the graph's tensors their addresses. The buffers must hold the plan.
     pub fn new(planner: &mut Planner, backends: &Backends, cut: Cut, plan: Rc<Plan>) -> Result<Self, Error> {
-        let Planner { snapshot, workspace, ring, rewriter, .. } = planner;
+        let Planner { numbering, workspace, ring, rewriter, .. } = planner;
         let Routed { graph, routing, .. } = &*cut.routed;
-        let (tensors, memory) = (&snapshot.tensors, &plan.memory);
+        let (tensors, memory) = (&numbering.tensors, &plan.memory);
         workspace.bind(memory, tensors, ring.slots.first().copied())?;
 
         let locate = |region: Region| {

@@ -142,7 +142,7 @@ impl Scheduler {
         let placed = || {
             let last = self.last.borrow();
             let Routed { graph, routing, .. } = &**last.as_ref().filter(|_| self.is_placed.get())?;
-            let id = self.planner.borrow().snapshot.id(tensor)?;
+            let id = self.planner.borrow().numbering.id(tensor)?;
             Some(routing.stand_in(graph, id).map_or_else(|| routing.placement[id].backend, |stand_in| stand_in.backend))
         };
         let id: BackendId = assigned
@@ -179,7 +179,7 @@ impl Scheduler {
         let (mut planner, settings) = (self.planner.borrow_mut(), self.settings.get());
         let policy = Policy { slots: settings.slots() > 0 && !planner.ring.starved, in_place: settings.in_place };
         let routed = planner.route(&self.backends, graph, policy, &self.assignments.borrow())?;
-        explain::explain(settings.debug, &routed, &planner.snapshot.tensors, &self.backends);
+        explain::explain(settings.debug, &routed, &planner.numbering.tensors, &self.backends);
         self.last.replace(Some(routed.clone()));
         let cut = planner.cut(&self.backends, graph, routed);
         self.is_placed.set(true);
@@ -188,7 +188,7 @@ impl Scheduler {
 
     /// Gives the caller its graph back as it was built.
     fn revert(&self, cut: &Cut) {
-        Rewriter::revert(&self.planner.borrow().snapshot, &cut.routed.edits);
+        Rewriter::revert(&self.planner.borrow().numbering, &cut.routed.edits);
     }
 
     /// Plans `graph` and makes the buffers that it needs.
@@ -317,7 +317,7 @@ impl Scheduler {
             backends: &self.backends,
             callbacks: &self.callbacks,
             loaded,
-            tensors: &planner.snapshot.tensors,
+            tensors: &planner.numbering.tensors,
             bounce: &self.bounce,
             slots: &planner.ring.slots,
             slot: Cell::new(0),

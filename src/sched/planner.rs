@@ -8,7 +8,7 @@ use crate::alloc::cache::{Cache, Keyed};
 use crate::alloc::workspace::{Owned, Workspace};
 use crate::fatal;
 use crate::host::raw::RawGraph;
-use crate::host::{self, Buffer, Buffers, Snapshot, Tensor};
+use crate::host::{self, Buffer, Buffers, Numbering, Snapshot, Tensor};
 use crate::plan::devices::{BackendId, Policy};
 use crate::plan::graph::{Graph, Storage, Wishes};
 use crate::plan::lifetimes::Lifetimes;
@@ -70,7 +70,7 @@ pub struct Assignment {
 pub type Assignments = FxHashMap<Tensor, Assignment>;
 
 pub struct Planner {
-    pub snapshot: Snapshot,
+    pub numbering: Numbering,
     pub workspace: Workspace,
     pub ring: Ring,
     pub rewriter: Rewriter,
@@ -92,7 +92,7 @@ impl Buffers for Lens<'_> {
 impl Planner {
     pub fn new(backends: &Backends) -> Self {
         Self {
-            snapshot: Snapshot::default(),
+            numbering: Numbering::default(),
             workspace: Workspace::new(backends.arena_types.iter().copied()),
             ring: Ring::new(backends.ring_type),
             rewriter: Rewriter::default(),
@@ -100,7 +100,7 @@ impl Planner {
         }
     }
 
-    /// Places the graph's nodes, and leaves the graph's tensors in the snapshot.
+    /// Places the graph's nodes, and leaves the graph's tensors in the numbering.
     pub fn route(
         &mut self,
         backends: &Backends,
@@ -108,26 +108,31 @@ impl Planner {
         policy: Policy,
         assignments: &Assignments,
     ) -> Result<Rc<Routed>, Error> {
-        let Self { snapshot, workspace, cache, rewriter, .. } = self;
+        let Self { numbering, workspace, cache, rewriter, .. } = self;
         let lens = Lens(&workspace.owned, backends);
-        let wishes = |snapshot: &Snapshot| {
-            let known = assignments.iter().filter_map(|(&tensor, wish)| Some((snapshot.id(tensor)?, wish.backend)));
+        let wishes = |numbering: &Numbering| {
+            let known = assignments.iter().filter_map(|(&tensor, wish)| Some((numbering.id(tensor)?, wish.backend)));
             let mut assigned: Vec<_> = known.collect();
             assigned.sort_unstable();
             Wishes { assigned, pinned: Vec::new() }
         };
-        snapshot.open(graph);
-        let wished = wishes(snapshot);
-        if let Some(routed) = cache.recognise(snapshot, &lens, &wished, |entry| entry.policy == policy) {
+        let mut snapshot = Snapshot::new(numbering, graph, &lens);
+        let wished = wishes(snapshot.numbering);
+        if let Some(routed) = cache.recognise(&mut snapshot, &wished, |entry| entry.policy == policy) {
             return Ok(routed);
         }
-        rewriter.reclaim(&snapshot.tensors, &workspace.owned)?;
-        let graph = snapshot.read(&lens, wishes);
+        let mut read = snapshot.read(wishes);
+        let strays = &snapshot.numbering.tensors[snapshot.numbering.n_listed()..];
+        if snapshot.leftovers || strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
+            rewriter.reclaim(&numbering.tensors[..numbering.n_listed()], &workspace.owned)?;
+            read = Snapshot::new(numbering, graph, &lens).read(wishes);
+        }
+        let graph = read;
         if let Some(routed) = cache.find(|entry| entry.policy == policy && entry.graph == graph) {
             return Ok(routed);
         }
-        let routing = plan::route(&graph, &backends.devices, policy, &backends.oracle(&snapshot.tensors));
-        let routing = routing.map_err(|unsupported| Error::Unsupported(snapshot.tensors[unsupported.0]))?;
+        let routing = plan::route(&graph, &backends.devices, policy, &backends.oracle(&numbering.tensors));
+        let routing = routing.map_err(|unsupported| Error::Unsupported(numbering.tensors[unsupported.0]))?;
         Ok(cache.insert(Routed {
             edits: rewrite::edits(&graph, &routing),
             graph,
@@ -141,12 +146,12 @@ impl Planner {
     /// plan too, since backends keep what they find by tensor address.
     pub fn cut(&mut self, backends: &Backends, graph: host::Graph, routed: Rc<Routed>) -> Cut {
         let Routed { graph: known, routing, edits, .. } = &*routed;
-        self.rewriter.apply(&mut self.snapshot, known, routing, edits, backends);
+        self.rewriter.apply(&mut self.numbering, known, routing, edits, backends);
         let spare = Cell::new(self.rewriter.pool.blank(routing.stand_ins.len()));
         let mut nodes = Vec::with_capacity(known.n_nodes + routing.splits.len());
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
             nodes.push(spare.clone());
-            nodes.extend(split.ids(known).map(|node| Cell::new(self.snapshot.tensors[traffic.runs(node)])));
+            nodes.extend(split.ids(known).map(|node| Cell::new(self.numbering.tensors[traffic.runs(node)])));
         }
         graph.set_uid(host::fresh_uids(1));
         let mut cut = Cut { routed, header: graph.header(), nodes, schedule: None };
@@ -164,7 +169,7 @@ impl Planner {
             cut.header.with_slice(cut.nodes(id), 0, |slice| backend.optimize(slice, &mut keep));
             let node_of = |tensor: Tensor| {
                 let node = self
-                    .snapshot
+                    .numbering
                     .id(tensor)
                     .map(|known| routing.original(graph, known))
                     .filter(|&node| graph.is_node(node));
@@ -173,12 +178,12 @@ impl Planner {
                 })
             };
             for (position, node) in schedule.order[split.nodes.clone()].iter_mut().zip(cut.nodes(id)) {
-                if self.snapshot.tensors[*position] != node.get() {
+                if self.numbering.tensors[*position] != node.get() {
                     *position = node_of(node.get());
                 }
             }
             // A tensor that the graph does not have is not Ferry's to free.
-            let kept = keep.drain(..).filter_map(|(tensor, until)| Some((self.snapshot.id(tensor)?, node_of(until))));
+            let kept = keep.drain(..).filter_map(|(tensor, until)| Some((self.numbering.id(tensor)?, node_of(until))));
             schedule.keep_until.extend(kept);
         }
         Some(schedule)
@@ -188,7 +193,7 @@ impl Planner {
         let Routed { graph, routing, .. } = &*cut.routed;
         let unchanged = cut.schedule.is_none().then(|| Schedule::unchanged(graph));
         let schedule = cut.schedule.as_ref().or(unchanged.as_ref()).expect("one of the two is there");
-        self.workspace.lifetimes(graph, routing, schedule, backends.devices.keep_inputs, &self.snapshot.tensors)
+        self.workspace.lifetimes(graph, routing, schedule, backends.devices.keep_inputs, &self.numbering.tensors)
     }
 
     /// The plan for a cut graph. Its addresses are inside the present buffers if they can be.

@@ -7,7 +7,7 @@
 use super::backends::Backends;
 use crate::alloc::Error;
 use crate::alloc::workspace::Owned;
-use crate::host::{Snapshot, Tensor, TensorPool};
+use crate::host::{Numbering, Tensor, TensorPool};
 use crate::plan::graph::{Graph, TensorId};
 use crate::plan::routing::{Role, Routing};
 use rustc_hash::FxHashMap;
@@ -58,25 +58,25 @@ fn set_source(node: Tensor, slot: u8, source: Tensor) {
 }
 
 impl Rewriter {
-    /// Makes the stand-ins, which join the snapshot under their ids, and points the nodes at them.
+    /// Makes the stand-ins, which join the numbering under their ids, and points the nodes at them.
     pub fn apply(
         &mut self,
-        snapshot: &mut Snapshot,
+        numbering: &mut Numbering,
         graph: &Graph,
         routing: &Routing,
         edits: &[Edit],
         backends: &Backends,
     ) {
         for (index, stand_in) in routing.stand_ins.iter().enumerate() {
-            let original = snapshot.tensors[stand_in.of];
+            let original = numbering.tensors[stand_in.of];
             let tensor = self.pool.like(index, original);
             // SAFETY: a backend's name is a C string that lives as long as the backend.
             let backend = unsafe { CStr::from_ptr(backends.members[stand_in.backend].backend.name()) };
             // Tools such as imatrix find the original by parsing this name.
             original.with_name(|name| tensor.set_name(&[backend.to_bytes(), b"#", name, b"#0"]));
-            snapshot.number(tensor);
+            numbering.number(tensor);
         }
-        let tensors = &snapshot.tensors;
+        let tensors = &numbering.tensors;
         for (node, twin) in routing.traffic.iter().filter_map(|traffic| traffic.twin) {
             tensors[twin].copy_operation(tensors[node]);
             graph
@@ -96,18 +96,18 @@ impl Rewriter {
     }
 
     /// Undoes [`Self::apply`], during the same call.
-    pub fn revert(snapshot: &Snapshot, edits: &[Edit]) {
-        edits.iter().for_each(|edit| set_source(snapshot.tensors[edit.node], edit.slot, snapshot.tensors[edit.source]));
+    pub fn revert(numbering: &Numbering, edits: &[Edit]) {
+        edits
+            .iter()
+            .for_each(|edit| set_source(numbering.tensors[edit.node], edit.slot, numbering.tensors[edit.source]));
     }
 
     /// Returns tensors that were scheduled before to the state in which they were built: backends judge a node by
     /// its sources' buffers, and those are about to change.
     pub fn reclaim(&self, tensors: &[Tensor], owned: &Owned) -> Result<(), Error> {
-        let mut last_foreign = None;
         for &tensor in tensors {
-            match tensor.buffer() {
-                Some(buffer) if Some(buffer) != last_foreign && owned.contains(buffer) => tensor.deallocate(),
-                foreign => last_foreign = foreign.or(last_foreign),
+            if tensor.buffer().is_some_and(|buffer| owned.contains(buffer)) {
+                tensor.deallocate();
             }
             let sources = (0..).zip(tensor.sources()).filter_map(|(slot, source)| Some((slot, source?)));
             for (slot, stand_in) in sources.filter(|&(_, source)| self.pool.contains(source)) {
