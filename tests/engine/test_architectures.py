@@ -5,11 +5,11 @@ from statistics import mean
 
 import pytest
 
-from .harness import PROBES, Side
+from .harness import PROBES, Side, flags
 from .measures import larger_than_stock, peak_ratios, run_architectures
 
 RESERVATIONS = PROBES / "reservations.cpp"
-# On devices each architecture runs in up to seven configurations, so these stand for the rest:
+# Comparing placement on devices runs everything twice, so these architectures stand for the rest:
 # dense and experts, sliding windows, latent attention, recurrent, hybrid, and an encoder.
 VARIED = "^(llama|gemma3|qwen3moe|deepseek2|mamba2|jamba|qwen3next|t5)$"
 
@@ -25,6 +25,12 @@ def on_cpu(engine):
 
 def test_all_pass_on_the_cpu(on_cpu):
     assert cases_passed(on_cpu[Side.FERRY]) == cases_passed(on_cpu[Side.STOCK]) == 157
+
+
+def test_all_pass_on_two_late_devices(engine):
+    settings = engine.simulated("integrated,discrete")
+    run = engine.run_test(Side.FERRY, "test-llama-archs", flags(seed=1), settings)
+    assert cases_passed(run) == 591
 
 
 def test_buffers_are_no_larger_than_stock(on_cpu):
