@@ -288,7 +288,8 @@ impl<M: Machine> Submission<'_, M> {
     fn peer(&self, step: &Step, from: QueueId, to: QueueId, command: Command) -> Outcome {
         self.order(Some(from), self.program.steps.reads(step), self.program.steps.writes(step), None);
         let outcome = self.attempt(step, Some(to), command);
-        if outcome != Outcome::Declined && from != to {
+        // An upload that overtakes passes this copy too, so only a wait of its own orders it after the source.
+        if outcome != Outcome::Declined && from != to && !self.queues.devices.backends[to].uploads_overtake {
             let ordered = self.queues.ordered;
             let others = self.queues.devices.queues().iter().filter(|&other| other != to);
             others.for_each(|other| ordered.raise(to, other, ordered.get(from, other)));
