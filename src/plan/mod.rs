@@ -46,6 +46,8 @@ macro_rules! id {
     };
 }
 
+#[cfg(test)]
+mod check;
 pub mod devices;
 pub mod graph;
 pub mod ledger;
@@ -60,6 +62,8 @@ mod search;
 pub mod split;
 pub mod steps;
 pub mod submit;
+#[cfg(test)]
+mod tests;
 
 use devices::{Devices, Policy};
 use graph::{Graph, TensorId};

@@ -1,0 +1,202 @@
+//! Made-up hardware, described to the planner the way a scheduler describes real backends.
+
+use crate::config::{InPlace, MAX_RING_DEPTH};
+use crate::plan::check::trace::BufferType;
+use crate::plan::devices::{Arena, ArenaId, Backend, BackendId, BackendSet, Devices, Memory};
+use crate::plan::pack::Rules;
+use fastrand::Rng;
+
+/// The kinds of memory that every rig has. Each device's own comes after them.
+pub const PLAIN: u16 = 0;
+pub const PINNED: u16 = 1;
+const FIRST_OWN: u16 = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    /// The same for a backend that is listed twice.
+    pub identity: usize,
+    /// The kind of memory that it computes in.
+    pub computes_in: u16,
+    /// The kind that it can queue transfers for.
+    pub moves: Option<u16>,
+    pub reads_pinned: bool,
+    pub reads_all_host: bool,
+    pub queued: bool,
+    pub events: bool,
+    /// Members of one family can wait for each other's events.
+    pub family: u8,
+    pub waits: bool,
+    pub uploads_overtake: bool,
+    pub can_be_forced: bool,
+}
+
+impl Member {
+    /// A GPU with memory of its own, and every feature that is of help.
+    pub fn discrete(identity: usize) -> Self {
+        let own = FIRST_OWN + identity as u16;
+        Self {
+            identity,
+            computes_in: own,
+            moves: Some(own),
+            reads_pinned: false,
+            reads_all_host: false,
+            queued: true,
+            events: true,
+            family: 0,
+            waits: true,
+            uploads_overtake: false,
+            can_be_forced: false,
+        }
+    }
+
+    pub fn integrated(identity: usize) -> Self {
+        Self { reads_pinned: true, ..Self::discrete(identity) }
+    }
+
+    /// The CPU, or a library such as BLAS.
+    fn on_host(identity: usize, computes_in: u16) -> Self {
+        Self { computes_in, moves: None, reads_all_host: true, queued: false, ..Self::discrete(identity) }
+    }
+
+    fn random(rng: &mut Rng, earlier: &[Self], cpu_memory: u16) -> Self {
+        let identity = earlier.len();
+        let plain = Self::discrete(identity);
+        let gpu = Self {
+            moves: plain.moves.filter(|_| rng.u8(..8) > 0),
+            events: rng.u8(..4) > 0,
+            family: u8::from(rng.u8(..5) == 0),
+            waits: rng.u8(..6) > 0,
+            uploads_overtake: rng.u8(..4) == 0,
+            can_be_forced: rng.bool(),
+            ..plain
+        };
+        match (rng.u8(..14), rng.choice(earlier)) {
+            (0, Some(&listed)) => listed,
+            (1, Some(&same_device)) => Self { identity, ..same_device },
+            (2, _) => Self::on_host(identity, cpu_memory),
+            (3, _) => Self { queued: false, ..gpu },
+            (4, _) => Self { computes_in: cpu_memory, reads_all_host: true, ..gpu },
+            (5, _) => Self { reads_all_host: true, ..gpu },
+            (6..=8, _) => Self { reads_pinned: true, ..gpu },
+            _ => gpu,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rig {
+    /// The last is the CPU.
+    pub members: Vec<Member>,
+    /// By kind of memory.
+    pub types: Vec<BufferType>,
+    /// By kind of memory.
+    pub is_host: Vec<bool>,
+    pub ring_memory: u16,
+    pub slots: usize,
+    pub protect: bool,
+    pub in_place: InPlace,
+    pub op_offload: bool,
+    pub keep_inputs: bool,
+    /// Of 8 queued transfers, how many a backend declines.
+    pub declines: u8,
+    pub copy_callback: bool,
+    /// Backends reorder their splits, and add allocation dependencies.
+    pub optimizes: bool,
+}
+
+impl Rig {
+    /// These devices and a CPU, with a scheduler's default settings.
+    pub fn with(devices: &[Member]) -> Self {
+        let kinds = usize::from(FIRST_OWN) + devices.len();
+        Self {
+            members: [devices, &[Member::on_host(devices.len(), PINNED)]].concat(),
+            types: vec![BufferType { rules: Rules { alignment: 4, max_chunk: u64::MAX }, padding: 0 }; kinds],
+            is_host: (0..kinds).map(|kind| kind < usize::from(FIRST_OWN)).collect(),
+            ring_memory: PINNED,
+            slots: 2,
+            protect: true,
+            in_place: InPlace::Auto,
+            op_offload: true,
+            keep_inputs: false,
+            declines: 0,
+            copy_callback: false,
+            optimizes: false,
+        }
+    }
+
+    pub fn random(rng: &mut Rng) -> Self {
+        let (cpu_memory, ring_memory) =
+            [(PINNED, PINNED), (PINNED, PINNED), (PLAIN, PINNED), (PLAIN, PLAIN)][rng.usize(..4)];
+        let mut devices = Vec::new();
+        for _ in 0..rng.usize(0..=16).div_ceil(4) {
+            devices.push(Member::random(rng, &devices, cpu_memory));
+        }
+        let mut rig = Self {
+            ring_memory,
+            slots: rng.usize(..=usize::from(MAX_RING_DEPTH)),
+            in_place: [InPlace::Auto, InPlace::On, InPlace::Off][rng.usize(..3)],
+            op_offload: rng.u8(..4) > 0,
+            keep_inputs: rng.u8(..4) == 0,
+            declines: [0, 0, 2, 8][rng.usize(..4)],
+            copy_callback: rng.bool(),
+            optimizes: rng.bool(),
+            ..Self::with(&devices)
+        };
+        rig.members[devices.len()].computes_in = cpu_memory;
+        for (ty, host) in rig.types.iter_mut().zip(&mut rig.is_host) {
+            let max_chunk = if rng.u8(..3) == 0 { rng.u64(8..96) } else { u64::MAX };
+            let padding = if *host { 0 } else { rng.u64(..6) };
+            *ty = BufferType { rules: Rules { alignment: 1 << rng.u8(..4), max_chunk }, padding };
+            *host |= rng.u8(..6) == 0;
+        }
+        rig
+    }
+
+    fn those(&self, wanted: impl Fn(&Member) -> bool) -> BackendSet {
+        (0..self.members.len()).map(BackendId::new).filter(|&id| wanted(&self.members[id])).collect()
+    }
+
+    pub fn memory(&self, kind: u16) -> Memory {
+        let host = self.is_host[usize::from(kind)];
+        let accepts = |member: &Member| {
+            member.computes_in == kind || (host && member.reads_all_host) || (kind == PINNED && member.reads_pinned)
+        };
+        Memory {
+            kind,
+            host,
+            accepted_by: self.those(accepts),
+            native_to: self.those(|member| member.moves == Some(kind)),
+        }
+    }
+
+    pub fn devices(&self) -> Devices {
+        let mut arenas: Vec<(u16, bool)> = Vec::new();
+        let mut arena = |key| {
+            if !arenas.contains(&key) {
+                arenas.push(key);
+            }
+            ArenaId::new(arenas.iter().take_while(|&&other| other != key).count())
+        };
+        let is_host = |member: &Member| self.is_host[usize::from(member.computes_in)];
+        let describe = |member: &Member| Backend {
+            arena: arena((member.computes_in, member.queued)),
+            input_arena: arena((member.computes_in, member.queued && !is_host(member))),
+            queue: member.queued.then(|| BackendId::new(member.identity)),
+            events: member.queued && member.events,
+            waits_on: self.those(|other| member.waits && other.queued && other.events && other.family == member.family),
+            uploads_overtake: member.uploads_overtake,
+            can_be_forced_in_place: member.can_be_forced && self.ring_memory == PINNED,
+        };
+        let backends = self.members.iter().map(describe).collect();
+        let arenas = arenas.iter().map(|&(kind, queued)| (self.memory(kind), queued));
+        let accepted_by = self.those(|member| !member.queued && is_host(member));
+        Devices {
+            backends,
+            arenas: arenas.map(|(memory, queued)| Arena { memory, exposed: memory.host && !queued }).collect(),
+            ring: self.memory(self.ring_memory),
+            bare: Memory { kind: u16::MAX, host: true, accepted_by, native_to: BackendSet::default() },
+            op_offload: self.op_offload,
+            keep_inputs: self.keep_inputs,
+        }
+    }
+}
