@@ -245,7 +245,7 @@ struct Router<'a> {
     routing: Routing,
     /// By root: the last split so far that wrote it, which serves as its version.
     written_in: Vec<Option<SplitId>>,
-    /// By root: whether a queue reads it where the graph has it.
+    /// By root: whether a queue, or a backend that cannot use a slot, reads it where the graph has it.
     read_unstaged: Vec<bool>,
     made: FxHashMap<(TensorId, BackendId), Made>,
     staged: FxHashMap<(TensorId, Option<SplitId>), StageId>,
@@ -302,7 +302,8 @@ impl Router<'_> {
     fn operand(&mut self, split: SplitId, node: TensorId, source: TensorId) -> TensorId {
         let access = self.access(split, source);
         let backend = self.routing.splits[split].backend;
-        if matches!(access, Access::Direct | Access::Copy { staged: false }) && self.devices.queue(backend).is_some() {
+        let follows_into_slot = self.devices.queue(backend).is_none() && self.devices.ring.accepted_by.has(backend);
+        if matches!(access, Access::Direct | Access::Copy { staged: false }) && !follows_into_slot {
             self.read_unstaged[self.graph.root(source)] = true;
         }
         if matches!(access, Access::Direct) {
