@@ -24,7 +24,11 @@ impl<'a> Layouts<'a> {
         (0..case.addresses.len()).map(TensorId::new).try_for_each(|id| self.check_address(case, id))?;
         self.check_chunks(case)?;
         let alignment = self.trace.type_of(self.trace.devices.ring).rules.alignment;
-        require!(case.stage_offsets.iter().all(|offset| offset % alignment == 0), Layout, "a stage is not aligned");
+        require!(
+            case.stage_offsets.iter().all(|offset| offset.is_multiple_of(alignment)),
+            Layout,
+            "a stage is not aligned"
+        );
         case.nodes().filter(|&node| case.is_computed(node)).try_for_each(|node| self.check_overlaps(case, node))?;
         case.schedule.keep_until.iter().try_for_each(|&(kept, until)| self.check_dependency(case, kept, until))
     }
@@ -70,7 +74,7 @@ impl<'a> Layouts<'a> {
         let alignment = self.trace.type_of(self.trace.devices.arenas[arena].memory).rules.alignment;
         let bytes = self.bytes(case, id);
         let size = case.chunks[arena].get(usize::from(chunk)).map(|&buffer| self.trace.buffers[buffer].size);
-        require!(bytes.start % alignment == 0, Layout, "{id:?} at {bytes:?} is not aligned to {alignment}");
+        require!(bytes.start.is_multiple_of(alignment), Layout, "{id:?} at {bytes:?} is not aligned to {alignment}");
         require!(Some(bytes.end) <= size, Layout, "{id:?} at {bytes:?} is outside its chunk of {size:?} bytes");
         self.largest[arena] = (bytes.end - bytes.start).next_multiple_of(alignment).max(self.largest[arena]);
         Ok(())

@@ -76,6 +76,17 @@ fn every_run_is_sound() {
     }
 }
 
+/// An input that such a backend reads must stay in its memory, even if the caller offers to write it into a slot.
+#[test]
+fn every_run_beside_a_backend_that_cannot_read_slots_is_sound() {
+    for_each_seed(2000, |rng| {
+        let aloof = Member { queued: false, ..Member::discrete(1) };
+        let mut rig = Rig::with(&[Member::discrete(0), aloof]);
+        rig.is_host[usize::from(aloof.computes_in)] = true;
+        assert_sound(&random_run(rng, &rig));
+    });
+}
+
 /// Random rigs seldom have several queues that wait for each other and never decline, which is where the planner
 /// leaves out the most waits.
 #[test]
