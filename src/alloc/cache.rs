@@ -32,6 +32,11 @@ impl<T: Keyed> Cache<T> {
         self.find(|entry| accept(entry) && entry.graph().wishes == *wishes && snapshot.matches(entry.graph()))
     }
 
+    /// The latest graph with as many nodes as the one that `snapshot` looks at.
+    pub fn similar(&self, snapshot: &Snapshot<impl Buffers>) -> Option<&Graph> {
+        self.0.iter().map(|entry| entry.graph()).find(|graph| graph.n_nodes == snapshot.numbering.n_nodes)
+    }
+
     pub fn find(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<Rc<T>> {
         let position = self.0.iter().position(|entry| wanted(entry))?;
         let entry = self.0.remove(position)?;

@@ -130,10 +130,9 @@ impl GraphAllocator {
         if let Some(entry) = cache.recognise(&mut snapshot, &wished, |entry| entry.arenas == arenas) {
             return entry;
         }
-        let graph = snapshot.read(wishes);
+        let graph = snapshot.read(cache.similar(&snapshot), wishes);
         cache.find(|entry| entry.arenas == arenas && entry.graph == graph).unwrap_or_else(|| {
-            let mut homes = arena_by_tensor(&graph, &arenas);
-            follow_parents(&graph, &mut homes, |arena| workspace.is_host(arena));
+            let homes = follow_parents(&graph, arena_by_tensor(&graph, &arenas), |arena| workspace.is_host(arena));
             let routing = Routing::direct(&graph, |id| homes[id]);
             let lifetimes =
                 workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), false, &numbering.tensors);
@@ -201,9 +200,9 @@ fn arena_by_tensor(graph: &Graph, listed: &[ArenaId]) -> Vec<ArenaId> {
 
 /// Moves a node into the buffer of a source that it can overwrite, if both buffers are host memory. ggml's own test of
 /// the allocator expects those bytes to be saved.
-fn follow_parents(graph: &Graph, arenas: &mut Vec<ArenaId>, is_host: impl Fn(ArenaId) -> bool) {
+fn follow_parents(graph: &Graph, mut arenas: Vec<ArenaId>, is_host: impl Fn(ArenaId) -> bool) -> Vec<ArenaId> {
     if arenas.iter().all(|arena| Some(arena) == arenas.first()) {
-        return;
+        return arenas;
     }
     let together = Routing::direct(graph, |_| ArenaId(0));
     let lives = lifetimes(graph, &together, &Schedule::unchanged(graph), 1, false, |id, _| graph.shape(id).bytes);
@@ -214,4 +213,5 @@ fn follow_parents(graph: &Graph, arenas: &mut Vec<ArenaId>, is_host: impl Fn(Are
             arenas[node] = arenas[source];
         }
     }
+    arenas
 }

@@ -70,8 +70,13 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
     }
 
     /// Reads the graph, and numbers its strays. `wishes` is asked once every tensor has an id.
-    pub fn read(&mut self, wishes: impl FnOnce(&Numbering) -> Wishes) -> plan::Graph {
+    ///
+    /// `like` is an earlier graph that probably differs only in its sizes. Each link and shape is first guessed from
+    /// it, which is much cheaper than hashing.
+    pub fn read(&mut self, like: Option<&plan::Graph>, wishes: impl FnOnce(&Numbering) -> Wishes) -> plan::Graph {
         let (listed, repeats) = (self.numbering.n_listed(), self.numbering.has_repeats());
+        let unlike = plan::Graph::default();
+        let like = like.filter(|_| !repeats).unwrap_or(&unlike);
         let mut graph = plan::Graph {
             n_leafs: self.numbering.n_leafs,
             n_nodes: self.numbering.n_nodes,
@@ -79,16 +84,18 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
             sources: Vec::with_capacity(2 * self.numbering.n_nodes),
             ..plan::Graph::default()
         };
-        let mut shapes = Shapes::default();
+        let mut shapes = Shapes { successors: vec![None; like.shapes.len()], ..Shapes::default() };
         while let Some(&tensor) = self.numbering.tensors.get(graph.tensors.len()) {
             let id = TensorId::new(graph.tensors.len());
+            let earlier = like.tensors.get(id.index());
             let first_source = graph.sources.len() as u32;
             let mut slots = if graph.is_node(id) { tensor.peek(source_slots) } else { 0 };
             while slots != 0 {
                 let slot = slots.trailing_zeros() as u8;
                 slots &= slots - 1;
                 if let Some(source) = tensor.peek(|raw| raw.src[usize::from(slot)]) {
-                    graph.sources.push(Source { tensor: self.numbering.number(source), slot });
+                    let guess = like.sources.get(graph.sources.len()).map(|source| source.tensor);
+                    graph.sources.push(Source { tensor: self.number(source, guess), slot });
                 }
             }
             let (mut root, mut offset) = (tensor, 0);
@@ -97,7 +104,8 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
                 root = source;
             }
             // A node that is listed again counts as a view of its first entry.
-            let root = if root == tensor && !repeats { id } else { self.numbering.number(root) };
+            let root =
+                if root == tensor && !repeats { id } else { self.number(root, earlier.map(|earlier| earlier.root)) };
             let storage = match tensor.buffer() {
                 // The result of an earlier graph is not computed again, so it has to stay where it is.
                 Some(buffer) if id.index() >= listed && tensor.op().runs() && buffer.size() > 0 => {
@@ -105,12 +113,19 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
                 }
                 _ => self.storage_of(tensor),
             };
-            let sources = first_source..graph.sources.len() as u32;
-            graph.tensors.push(plan::Tensor { shape: shapes.of(tensor), sources, root, offset, storage });
+            let (shape, sources) =
+                (shapes.of(tensor, earlier.map(|earlier| earlier.shape)), first_source..graph.sources.len() as u32);
+            graph.tensors.push(plan::Tensor { shape, sources, root, offset, storage });
         }
         graph.shapes = shapes.list;
         graph.wishes = wishes(self.numbering);
         graph
+    }
+
+    #[inline(always)]
+    fn number(&mut self, tensor: Tensor, guess: Option<TensorId>) -> TensorId {
+        let right = guess.filter(|guess| self.numbering.tensors.get(guess.index()) == Some(&tensor));
+        right.unwrap_or_else(|| self.numbering.number(tensor))
     }
 }
 
@@ -119,18 +134,19 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
 struct Shapes {
     list: Vec<Shape>,
     ids: FxHashMap<Signature, ShapeId>,
-    /// By shape: the last two that followed it. Layers repeat, so one is nearly always next, which saves hashing.
-    followers: Vec<[ShapeId; 2]>,
-    last: ShapeId,
+    /// By shape of an earlier graph: the shape that last took its place.
+    successors: Vec<Option<ShapeId>>,
 }
 
 impl Shapes {
-    #[inline]
-    fn of(&mut self, tensor: Tensor) -> ShapeId {
-        let mut guesses = self.followers.get(self.last.index()).into_iter().flatten().copied();
-        let guessed = guesses.find(|&guess| tensor.peek(|raw| has_signature(raw, &self.list[guess].signature)));
-        self.last = guessed.unwrap_or_else(|| self.look_up(tensor));
-        self.last
+    #[inline(always)]
+    fn of(&mut self, tensor: Tensor, earlier: Option<ShapeId>) -> ShapeId {
+        let guess = earlier.and_then(|earlier| self.successors[earlier]);
+        guess.filter(|&guess| tensor.peek(|raw| has_signature(raw, &self.list[guess].signature))).unwrap_or_else(|| {
+            let id = self.look_up(tensor);
+            earlier.into_iter().for_each(|earlier| self.successors[earlier] = Some(id));
+            id
+        })
     }
 
     fn look_up(&mut self, tensor: Tensor) -> ShapeId {
@@ -140,8 +156,7 @@ impl Shapes {
             params: raw.op_params,
             flags: raw.flags,
         });
-        let id = *self.ids.entry(signature).or_insert_with(|| {
-            self.followers.push([ShapeId(0); 2]);
+        *self.ids.entry(signature).or_insert_with(|| {
             self.list.push(Shape {
                 signature,
                 op: tensor.op(),
@@ -152,9 +167,7 @@ impl Shapes {
                 computed: signature.flags & FLAG_COMPUTE != 0,
             });
             ShapeId::new(self.list.len() - 1)
-        });
-        self.followers[self.last] = [id, self.followers[self.last][0]];
-        id
+        })
     }
 }
 

@@ -182,6 +182,7 @@ impl Graph {
     }
 
     /// The tensors that a node writes: itself, and for a few ops some sources.
+    #[inline(always)]
     pub fn written_by(&self, node: TensorId) -> impl Iterator<Item = TensorId> {
         let op = self.shape(node).op;
         let edges = if op.written_sources == 0 { 0..0 } else { self.edges(node) };

@@ -17,7 +17,7 @@ pub enum Base {
     Given(TensorId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     pub base: Base,
     pub offset: u64,

@@ -8,12 +8,6 @@ pub struct Extent<B> {
     pub end: u64,
 }
 
-impl<B: PartialEq> Extent<B> {
-    pub fn contains(&self, other: Self) -> bool {
-        self.base == other.base && self.start <= other.start && other.end <= self.end
-    }
-}
-
 /// An address space. Host memory is one; each device buffer is its own, since backends such as Vulkan give all their
 /// buffers the same made-up base.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

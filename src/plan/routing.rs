@@ -84,8 +84,8 @@ pub struct Traffic {
     pub outbound: Range<usize>,
     /// The stand-ins that are first used here.
     pub stand_ins: Range<usize>,
-    /// A node and the twin that runs instead of it.
-    pub twin: Option<(TensorId, TensorId)>,
+    /// Each node that has a twin, and that twin.
+    pub twins: Vec<(TensorId, TensorId)>,
     /// Its nodes' addresses differ from slot to slot.
     pub reads_slot: bool,
 }
@@ -150,7 +150,7 @@ impl Traffic {
     /// What the backend runs for `node`.
     #[inline]
     pub fn runs(&self, node: TensorId) -> TensorId {
-        self.twin.filter(|&(original, _)| original == node).map_or(node, |(_, twin)| twin)
+        self.twins.iter().find(|&&(original, _)| original == node).map_or(node, |&(_, twin)| twin)
     }
 }
 
@@ -162,6 +162,7 @@ pub fn connect(graph: &Graph, devices: &Devices, policy: Policy, placement: Plac
     (routing.placement, routing.splits, routing.traffic) = (placement, splits, Vec::new());
     let mut router = Router {
         survey: Survey::new(graph, devices, &routing),
+        placed_memory: graph.ids().map(|id| memory_of(graph, devices, &routing.placement, id)).collect(),
         written_in: vec![None; graph.tensors.len()],
         read_unstaged: vec![false; graph.tensors.len()],
         made: FxHashMap::default(),
@@ -243,6 +244,8 @@ struct Router<'a> {
     policy: Policy,
     survey: Survey,
     routing: Routing,
+    /// By tensor.
+    placed_memory: Vec<Memory>,
     /// By root: the last split so far that wrote it, which serves as its version.
     written_in: Vec<Option<SplitId>>,
     /// By root: whether a queue, or a backend that cannot use a slot, reads it where the graph has it.
@@ -258,17 +261,24 @@ impl Router<'_> {
             (self.routing.stages.len(), self.routing.copies.len(), self.routing.stand_ins.len());
         let mut traffic = Traffic::default();
         let mut write_backs = Vec::new();
+        let backend = self.routing.splits[split].backend;
+        let follows_into_slot = self.follows_into_slot(backend);
+        // The common case, in which there is nothing to decide or to note.
+        let reads_as_is = |memory: Memory| memory.accepted_by.has(backend) && (follows_into_slot || !memory.host);
         for node in self.routing.splits[split].ids(graph).filter(|&node| graph.shape(node).op.runs()) {
             let scratch = writes_out_of_reach(graph, self.devices, &self.routing.placement, node).then(|| {
                 // The op may write only part of its result, so the copy starts from the present bytes.
                 let scratch = self.copy_in(split, node, false).0;
                 self.mark_needed(CopyId::new(self.routing.copies.len() - 1), node);
-                traffic.twin = Some((node, self.add_stand_in(split, node, Role::Twin(scratch))));
+                traffic.twins.push((node, self.add_stand_in(split, node, Role::Twin(scratch))));
                 write_backs.push((node, scratch, node));
                 scratch
             });
             for edge in graph.edges(node) {
                 let source = graph.sources[edge].tensor;
+                if scratch.is_none() && reads_as_is(self.placed_memory[source]) {
+                    continue;
+                }
                 let operand = match scratch {
                     // Some kernels write through the source that names the destination, not through the node.
                     Some(scratch) if self.same_bytes(source, node) => scratch,
@@ -293,6 +303,11 @@ impl Router<'_> {
         self.routing.traffic.push(traffic);
     }
 
+    /// Whether the backend can still read an input after the caller has moved it into a slot.
+    fn follows_into_slot(&self, backend: BackendId) -> bool {
+        self.devices.queue(backend).is_none() && self.devices.ring.accepted_by.has(backend)
+    }
+
     fn same_bytes(&self, a: TensorId, b: TensorId) -> bool {
         let bytes = |id| (self.graph.root(id), self.graph.tensors[id].offset, self.graph.shape(id).signature.geometry);
         bytes(a) == bytes(b)
@@ -302,8 +317,7 @@ impl Router<'_> {
     fn operand(&mut self, split: SplitId, node: TensorId, source: TensorId) -> TensorId {
         let access = self.access(split, source);
         let backend = self.routing.splits[split].backend;
-        let follows_into_slot = self.devices.queue(backend).is_none() && self.devices.ring.accepted_by.has(backend);
-        if matches!(access, Access::Direct | Access::Copy { staged: false }) && !follows_into_slot {
+        if matches!(access, Access::Direct | Access::Copy { staged: false }) && !self.follows_into_slot(backend) {
             self.read_unstaged[self.graph.root(source)] = true;
         }
         if matches!(access, Access::Direct) {
@@ -408,7 +422,7 @@ impl Router<'_> {
     fn memory(&self, id: TensorId) -> Memory {
         match self.routing.stand_in(self.graph, id) {
             Some(stand_in) => self.devices.memory(stand_in.backend),
-            None => memory_of(self.graph, self.devices, &self.routing.placement, id),
+            None => self.placed_memory[id],
         }
     }
 

@@ -28,8 +28,8 @@ pub fn split(graph: &Graph, devices: &Devices, placement: &Placement) -> Vec<Spl
         let backend = placement[node].backend;
         let unreachable = |tensor| !memory_of(graph, devices, placement, tensor).accepted_by.has(backend);
         // A result that is written back must be in place before the next node reads it.
-        let written_back =
-            writes_out_of_reach(graph, devices, placement, node) || graph.written_by(node).skip(1).any(unreachable);
+        let written_back = writes_out_of_reach(graph, devices, placement, node)
+            || (graph.shape(node).op.written_sources != 0 && graph.written_by(node).skip(1).any(unreachable));
         // Each uploaded weight opens a split, so that the previous one's memory can take it.
         let uploads_weight =
             graph.sources_of(node).any(|source| graph.tensors[source].storage.is_weights() && unreachable(source));

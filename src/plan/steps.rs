@@ -6,6 +6,7 @@ use super::memory::{Address, Base, MemoryMap};
 use super::ranges::{Extent, coalesce};
 use super::routing::{CopyId, Route, Routing, StageId, Transfer};
 use super::split::SplitId;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// Bytes of memory whose address the plan does not know.
@@ -87,7 +88,8 @@ pub fn steps(graph: &Graph, devices: &Devices, routing: &Routing, memory: &Memor
         memory,
         // Without a queue nothing is ever in flight, and so nothing needs declaring.
         declare: !devices.queues().is_empty(),
-        declared_in: vec![None; routing.homes.len()],
+        read_in: vec![None; routing.homes.len()],
+        written_in: vec![None; routing.homes.len()],
         list: Steps { steps: Vec::new(), extents: Vec::new() },
     };
     for split in routing.split_ids() {
@@ -146,8 +148,9 @@ struct Builder<'a> {
     routing: &'a Routing,
     memory: &'a MemoryMap,
     declare: bool,
-    /// By tensor and stand-in: the last split that declared it.
-    declared_in: Vec<Option<SplitId>>,
+    /// By tensor and stand-in: the last split that declared it as read, and as written.
+    read_in: Vec<Option<SplitId>>,
+    written_in: Vec<Option<SplitId>>,
     list: Steps<Region>,
 }
 
@@ -198,28 +201,30 @@ impl Builder<'_> {
         let (graph, routing, memory) = (self.graph, self.routing, self.memory);
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let region_of = |id: TensorId| region(memory.addresses[id], memory.footprint(graph, routing, id));
-        let runs = |&node: &TensorId| graph.shape(node).op.runs() && graph.shape(node).computed;
-        for node in routing.splits[split].ids(graph).take_while(|_| self.declare).filter(runs) {
+        // Layers reuse a few addresses, so most results lie in a region that is listed already.
+        let mut longest_at: FxHashMap<Address, u64> = FxHashMap::default();
+        for node in routing.splits[split].ids(graph).take(if self.declare { usize::MAX } else { 0 }) {
+            let shape = graph.shape(node);
+            if !shape.op.runs() || !shape.computed {
+                continue;
+            }
             for edge in graph.edges(node) {
                 let operand = routing.operands[edge];
                 // Bytes that the split writes anyway need not be listed as read too.
-                let holder = routing.holder(graph, operand).map_or(operand, |(holder, _)| holder);
-                if graph.writes_source(node, edge) {
+                let holder = graph.tensors.get(operand.index()).map_or(operand, |tensor| tensor.root);
+                if shape.op.written_sources != 0 && graph.writes_source(node, edge) {
                     writes.push(region_of(operand));
-                } else if self.declared_in[holder] != Some(split)
-                    && self.declared_in[operand].replace(split) != Some(split)
+                } else if self.written_in[holder] != Some(split) && self.read_in[operand].replace(split) != Some(split)
                 {
                     reads.push(region_of(operand));
                 }
             }
             let result = routing.traffic[split].runs(node);
-            self.declared_in[result] = Some(split);
-            let written = region_of(result);
-            // Layers reuse the same few addresses, so most results are listed already.
-            if !writes.iter().rev().take(8).any(|other: &Region| other.contains(written)) {
-                writes.push(written);
-            }
+            self.written_in[result] = Some(split);
+            let longest = longest_at.entry(memory.addresses[result]).or_default();
+            *longest = memory.footprint(graph, routing, result).max(*longest);
         }
+        writes.extend(longest_at.into_iter().map(|(address, bytes)| region(address, bytes)));
         self.push(Action::Compute(split), queue, &reads, &writes);
     }
 }

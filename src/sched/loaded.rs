@@ -1,21 +1,17 @@
 //! An allocated graph: its plan at real addresses, ready to be submitted any number of times.
 
 use super::backends::Backends;
+use super::located::Located;
 use super::planner::{Cut, Planner, Routed};
 use crate::alloc::Error;
 use crate::alloc::workspace::Chunk;
 use crate::config::MAX_RING_DEPTH;
 use crate::host::{self, Graph, Tensor};
 use crate::plan::Plan;
-use crate::plan::devices::ArenaId;
-use crate::plan::graph::{TensorId, ids};
+use crate::plan::graph::ids;
 use crate::plan::memory::Base;
-use crate::plan::ranges::{Space, Span};
-use crate::plan::routing::StageId;
 use crate::plan::split::SplitId;
-use crate::plan::steps::Region;
-use crate::plan::submit::Program;
-use crate::transfer::{flight, parallel};
+use crate::transfer::parallel;
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -27,8 +23,7 @@ type InSlot = (Tensor, u64);
 
 pub struct Loaded {
     pub cut: Cut,
-    pub plan: Rc<Plan>,
-    pub program: Program,
+    pub located: Rc<Located>,
     /// Names bytes in the slot for a backend that uploads only from tensors.
     pub courier: Tensor,
     /// The slot that the caller writes its inputs into, if it asked for one.
@@ -49,29 +44,9 @@ impl Loaded {
         let (tensors, memory) = (&numbering.tensors, &plan.memory);
         workspace.bind(memory, tensors, ring.slots.first().copied())?;
 
-        let locate = |region: Region| {
-            let at = |buffer, base: *mut u8| {
-                flight::span_at(buffer, base.wrapping_add(region.start as usize), region.end - region.start)
-            };
-            match region.base {
-                Base::Chunk(arena, chunk) => {
-                    let chunk = workspace.chunks(arena)[usize::from(chunk)];
-                    at(Some(chunk.buffer), chunk.base)
-                }
-                Base::Slot => Span { base: Space::SLOT, start: region.start, end: region.end },
-                Base::Given(root) => at(tensors[root].buffer(), tensors[root].data()),
-            }
-        };
-        let arenas =
-            (0..backends.arena_types.len()).map(ArenaId::new).filter(|&arena| backends.devices.arenas[arena].exposed);
-        let exposed = arenas
-            .flat_map(|arena| workspace.chunks(arena))
-            .map(|chunk| flight::span_at(None, chunk.base, chunk.size()));
-        let exposed = exposed.chain(routing.volatile.iter().map(|&id| flight::span_of(tensors[id])));
-        let program = Program::new(plan.steps.map(locate), exposed.collect(), routing);
-        backends
-            .queues()
-            .for_each(|queue| queue.ledger().make_room(program.n_spans() + routing.stages.len() * ring.slots.len()));
+        let located = Located::of(&cut.routed, &plan, tensors, workspace, &backends.devices);
+        let spans = located.program.n_spans() + routing.stages.len() * ring.slots.len();
+        backends.queues().for_each(|queue| queue.ledger().make_room(spans));
         routing.stages.iter().for_each(|stage| parallel::prepare(graph.shape(stage.root).bytes as usize));
 
         let stand_ins = ids(graph.tensors.len()..routing.homes.len());
@@ -87,12 +62,11 @@ impl Loaded {
         Ok(Self {
             markers: markers.collect(),
             windows: windows.collect(),
-            adoptees: adoptees(&cut.routed, &plan, tensors),
+            adoptees: located.adoptable.iter().map(|&(id, offset)| (tensors[id], offset)).collect(),
             first_uid: host::fresh_uids(routing.splits.len() as u64 * UIDS_PER_SPLIT),
             adopted: Cell::new(None),
             courier,
-            program,
-            plan,
+            located,
             cut,
         })
     }
@@ -148,23 +122,4 @@ fn marker(tensor: Tensor, slot: Chunk) -> Tensor {
     tensor.point_at(Some(slot.buffer), slot.base);
     tensor.set_name(&[b"ferry_slot"]);
     tensor
-}
-
-fn adoptees(routed: &Routed, plan: &Plan, tensors: &[Tensor]) -> Vec<InSlot> {
-    let Routed { graph, routing, .. } = routed;
-    let mut stages: Vec<(TensorId, StageId)> = routing
-        .stages
-        .iter()
-        .enumerate()
-        .filter(|(_, stage)| stage.adoptable)
-        .map(|(index, stage)| (stage.root, StageId::new(index)))
-        .collect();
-    stages.sort_unstable();
-    let last_root = stages.last().map(|&(root, _)| root);
-    let candidates = graph.ids().take_while(|_| last_root.is_some()).filter(|&id| Some(graph.root(id)) <= last_root);
-    let stage_of =
-        |id| stages.binary_search_by_key(&graph.root(id), |&(root, _)| root).ok().map(|found| stages[found].1);
-    candidates
-        .filter_map(|id| Some((tensors[id.index()], plan.memory.staged(graph, stage_of(id)?, id).offset)))
-        .collect()
 }

@@ -8,6 +8,7 @@ mod backends;
 pub mod callbacks;
 mod explain;
 mod loaded;
+mod located;
 mod planner;
 mod rewrite;
 mod ring;
@@ -364,7 +365,7 @@ impl Scheduler {
             let submission = Submission {
                 queues,
                 routing: &loaded.cut.routed.routing,
-                program: &loaded.program,
+                program: &loaded.located.program,
                 slot: ring.span(slot).start,
                 adopted: loaded.adopted.get().is_some(),
                 protect,

@@ -1,6 +1,7 @@
 //! Takes the caller's graph to a plan, through the plan cache.
 
 use super::backends::Backends;
+use super::located::Located;
 use super::rewrite::{self, Edit, Rewriter};
 use super::ring::Ring;
 use crate::alloc::Error;
@@ -26,6 +27,8 @@ pub struct Routed {
     pub graph: Graph,
     pub routing: Routing,
     pub edits: Vec<Edit>,
+    /// Its steps at the addresses that it last had.
+    pub located: RefCell<Option<Rc<Located>>>,
     policy: Policy,
     /// The plan for the schedule that the backends last made of it.
     planned: RefCell<Option<(Option<Schedule>, Rc<Plan>)>>,
@@ -121,11 +124,11 @@ impl Planner {
         if let Some(routed) = cache.recognise(&mut snapshot, &wished, |entry| entry.policy == policy) {
             return Ok(routed);
         }
-        let mut read = snapshot.read(wishes);
+        let mut read = snapshot.read(cache.similar(&snapshot), wishes);
         let strays = &snapshot.numbering.tensors[snapshot.numbering.n_listed()..];
         if snapshot.leftovers || strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
             rewriter.reclaim(&numbering.tensors[..numbering.n_listed()], &workspace.owned)?;
-            read = Snapshot::new(numbering, graph, &lens).read(wishes);
+            read = Snapshot::new(numbering, graph, &lens).read(None, wishes);
         }
         let graph = read;
         if let Some(routed) = cache.find(|entry| entry.policy == policy && entry.graph == graph) {
@@ -139,6 +142,7 @@ impl Planner {
             routing,
             policy,
             planned: RefCell::default(),
+            located: RefCell::default(),
         }))
     }
 
@@ -151,7 +155,11 @@ impl Planner {
         let mut nodes = Vec::with_capacity(known.n_nodes + routing.splits.len());
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
             nodes.push(spare.clone());
-            nodes.extend(split.ids(known).map(|node| Cell::new(self.numbering.tensors[traffic.runs(node)])));
+            let (first, tensors) = (nodes.len(), &self.numbering.tensors);
+            nodes.extend(tensors[known.n_leafs..][split.nodes.clone()].iter().copied().map(Cell::new));
+            for &(node, twin) in &traffic.twins {
+                nodes[first + node.index() - known.n_leafs - split.nodes.start].set(tensors[twin]);
+            }
         }
         graph.set_uid(host::fresh_uids(1));
         let mut cut = Cut { routed, header: graph.header(), nodes, schedule: None };

@@ -8,9 +8,9 @@ use super::backends::Backends;
 use crate::alloc::Error;
 use crate::alloc::workspace::Owned;
 use crate::host::{Numbering, Tensor, TensorPool};
-use crate::plan::graph::{Graph, TensorId};
+use crate::plan::graph::{Graph, Source, TensorId};
 use crate::plan::routing::{Role, Routing};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::CStr;
 
 /// Notes on at least this many earlier edits are kept.
@@ -27,20 +27,18 @@ pub struct Edit {
 
 /// The edits to the caller's nodes. A node that has a twin is left alone.
 pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
-    let mut edits = Vec::new();
-    for (split, traffic) in routing.splits.iter().zip(&routing.traffic).take_while(|_| !routing.stand_ins.is_empty()) {
-        for node in split.ids(graph).filter(|&node| traffic.runs(node) == node) {
-            let sources = graph.sources[graph.edges(node)].iter().zip(&routing.operands[graph.edges(node)]);
-            let changed = sources.filter(|&(source, &operand)| source.tensor != operand);
-            edits.extend(changed.map(|(source, &stand_in)| Edit {
-                node,
-                slot: source.slot,
-                source: source.tensor,
-                stand_in,
-            }));
-        }
-    }
-    edits
+    let twinned: FxHashSet<_> =
+        routing.traffic.iter().flat_map(|traffic| &traffic.twins).map(|&(node, _)| node).collect();
+    let edges = graph.sources.iter().zip(&routing.operands).enumerate();
+    let edit = |(edge, (source, &stand_in)): (usize, (&Source, _))| {
+        let node = TensorId::new(graph.tensors.partition_point(|tensor| tensor.sources.end as usize <= edge));
+        Edit { node, slot: source.slot, source: source.tensor, stand_in }
+    };
+    edges
+        .filter(|(_, (source, operand))| source.tensor != **operand)
+        .map(edit)
+        .filter(|edit| !twinned.contains(&edit.node))
+        .collect()
 }
 
 /// By node and slot: the stand-in that was put there, and the source that it replaced.
@@ -77,7 +75,7 @@ impl Rewriter {
             numbering.number(tensor);
         }
         let tensors = &numbering.tensors;
-        for (node, twin) in routing.traffic.iter().filter_map(|traffic| traffic.twin) {
+        for &(node, twin) in routing.traffic.iter().flat_map(|traffic| &traffic.twins) {
             tensors[twin].copy_operation(tensors[node]);
             graph
                 .edges(node)

@@ -70,7 +70,7 @@ impl Runner<'_> {
     fn stage(&self, id: StageId) {
         let routed = &self.loaded.cut.routed;
         let root = routed.routing.stages[id].root;
-        let to = self.slots[self.slot.get()].at(self.loaded.plan.memory.stage_offsets[id]);
+        let to = self.slots[self.slot.get()].at(self.loaded.located.plan.memory.stage_offsets[id]);
         // SAFETY: only host memory is staged, and the plan gave the root this many bytes of its own in the slot.
         unsafe { parallel::copy(self.tensors[root.index()].data(), to, routed.graph.shape(root).bytes as usize) }
     }
@@ -85,7 +85,7 @@ impl Runner<'_> {
         courier.copy_layout(from);
         courier.point_at(
             Some(slot.buffer),
-            slot.at(self.loaded.plan.memory.staged(&routed.graph, stage, copy.from).offset),
+            slot.at(self.loaded.located.plan.memory.staged(&routed.graph, stage, copy.from).offset),
         );
         (courier, to)
     }

@@ -93,7 +93,7 @@ impl Case {
 
     /// What the backend writes the node's result to.
     pub fn result(&self, node: TensorId) -> TensorId {
-        let mut twins = self.routing.traffic.iter().filter_map(|traffic| traffic.twin);
+        let mut twins = self.routing.traffic.iter().flat_map(|traffic| traffic.twins.iter().copied());
         twins.find(|&(original, _)| original == node).map_or(node, |(_, twin)| twin)
     }
 
