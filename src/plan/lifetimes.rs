@@ -134,7 +134,7 @@ impl<F: Fn(TensorId, ArenaId) -> u64> Tracker<'_, F> {
         let has_branches = graph.nodes().any(skipped);
         let survives = |&id: &TensorId| {
             let shape = graph.shape(id);
-            let not_taken = skipped(id) || (has_branches && shape.input && shape.op.none);
+            let not_taken = skipped(id) || (has_branches && shape.input && !graph.is_node(id));
             (!read[id] && !not_taken) || shape.output || (keep_inputs && shape.input)
         };
         graph

@@ -273,7 +273,8 @@ impl<'a> Replay<'a> {
                 || shape.output
                 || (shape.input && self.trace.devices.keep_inputs)
                 || case.graph.wishes.pinned.contains(&id)
-                || unread(id)
+                // The end of a branch that is not taken holds no result.
+                || (unread(id) && (shape.computed || shape.op.none))
         };
         for id in case.tensors().filter(survives) {
             let mut pairs = self.held(&self.place(call, id)?).iter().zip(reference.finally(case, id));
