@@ -54,8 +54,8 @@ impl Layout {
     }
 }
 
-/// Each item takes the tightest hole that has room. Bytes stay taken for `linger` after their item's death.
-pub fn in_birth_order(items: &[Item], rules: Rules, linger: Time) -> Layout {
+/// Each item takes the tightest hole that has room.
+pub fn in_birth_order(items: &[Item], rules: Rules) -> Layout {
     let mut chunks: Vec<Chunk> = Vec::new();
     let mut spots: Vec<Spot> = Vec::with_capacity(items.len());
     let mut bequeathed = vec![false; items.len()];
@@ -79,7 +79,7 @@ pub fn in_birth_order(items: &[Item], rules: Rules, linger: Time) -> Layout {
         };
         spots.push(spot);
         if item.size > 0 && item.death != FOREVER && !bequeathed[index] {
-            dying.push(Reverse((item.death.saturating_add(linger), ItemId::new(index))));
+            dying.push(Reverse((item.death, ItemId::new(index))));
         }
     }
     Layout::new(items, spots)

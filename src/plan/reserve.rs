@@ -67,7 +67,7 @@ impl Reservation {
         if let Some(packing) = known.find(|packing| packing.layout.fits(&room) && packing.covers(items)) {
             return packing.clone();
         }
-        let mut layout = in_birth_order(items, self.rules, 0);
+        let mut layout = in_birth_order(items, self.rules);
         if !layout.fits(&room) && (intent == Intent::Reserve || !self.promises.is_empty()) {
             layout = tighter(items, self.rules, layout.total()).unwrap_or(layout);
         }

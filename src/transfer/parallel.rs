@@ -5,8 +5,8 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 
-/// Waking a thread costs more than it saves on a smaller copy.
-const MIN_BYTES: usize = 4 << 20;
+/// On a smaller copy, waking the helpers costs about what they save.
+const MIN_BYTES: usize = 16 << 20;
 const PIECE: usize = 1 << 20;
 const MAX_THREADS: usize = 8;
 

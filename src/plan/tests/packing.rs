@@ -47,7 +47,7 @@ fn layouts_are_valid_and_never_larger_than_birth_order() {
         let alignment = 1 << rng.u8(..6);
         let rules = Rules { alignment, max_chunk: if rng.bool() { u64::MAX } else { rng.u64(1..80 * alignment) } };
         let items = random_items(rng, alignment);
-        let plain = in_birth_order(&items, rules, 0);
+        let plain = in_birth_order(&items, rules);
         let searched = Reservation::new(rules).arrange(&items, &[], Intent::Reserve);
         assert_valid(&items, &plain, rules);
         assert_valid(&items, &searched.layout, rules);
