@@ -5,10 +5,8 @@ use crate::plan::graph::{Graph, Wishes};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-/// A long prompt has a shape for each length of its cache, and the next prompt has the same ones.
-const MAX_PLANS: usize = 32;
-/// A plan takes about 200 bytes for each tensor. Past this many tensors in all, only the latest two are kept.
-const MAX_TENSORS: usize = 1 << 17;
+/// An engine alternates between a few shapes: a prompt's, its last piece's and a single token's.
+const CAPACITY: usize = 8;
 
 pub trait Keyed {
     fn graph(&self) -> &Graph;
@@ -48,13 +46,8 @@ impl<T: Keyed> Cache<T> {
 
     pub fn insert(&mut self, entry: T) -> Rc<T> {
         let entry = Rc::new(entry);
+        self.0.truncate(CAPACITY - 1);
         self.0.push_front(entry.clone());
-        let mut tensors = 0;
-        let affordable = self.0.iter().take(MAX_PLANS).take_while(|entry| {
-            tensors += entry.graph().tensors.len();
-            tensors <= MAX_TENSORS
-        });
-        self.0.truncate(affordable.count().max(2));
         entry
     }
 }
