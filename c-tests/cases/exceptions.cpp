@@ -163,3 +163,45 @@ FERRY_TEST(while_comparing_backends) {
         CHECK(ggml_backend_compare_graph_backend(rig.cpu, rig.devices[0], g, compare, nullptr, nullptr, 0));
     });
 }
+
+// ggml-vulkan throws from every wait once its device is lost. A second exception during the unwinding of the first
+// would end the process.
+FERRY_TEST(every_wait_of_a_lost_device) {
+    mock_options options = {};
+    options.pinned = options.sets_async = true;
+    ggml_backend_t device = add_device(options);
+    new_sched();
+    tensor *x = input("x", WIDTH);
+    job download = allocated(job_of(x, on(rig.cpu, times(3, on(device, times(2, x)))), 6));
+    fill(x, 1);
+    mock.on_call = [](mock_call call) {
+        if (call == MOCK_SYNCHRONIZE || call == MOCK_EVENT_SYNCHRONIZE) throw Injected{};
+    };
+    int caught = 0;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        try {
+            ggml_backend_sched_graph_compute_async(rig.sched, download.g);
+        } catch (const Injected &) {
+            caught++;
+        }
+    }
+    CHECK_EQ(caught, 2);
+    mock.on_call = nullptr;
+    ggml_backend_sched_synchronize(rig.sched);
+    stream(download);
+}
+
+// The download that the failed wait was for lands where the input lies.
+FERRY_TEST(input_written_after_a_wait_threw) {
+    mock_options options = {};
+    options.pinned = options.sets_async = true;
+    ggml_backend_t device = add_device(options);
+    new_sched();
+    tensor *x = input("x", WIDTH);
+    job download = allocated(job_of(x, on(rig.cpu, times(3, on(device, times(2, x)))), 6));
+    CHECK(download.y->src[0]->data == x->data);
+    armed_call = MOCK_SYNCHRONIZE;
+    mock.on_call = tick_on;
+    CHECK(throws_at(1, [&] { submit(download, 7); }));
+    stream(download);
+}

@@ -185,9 +185,13 @@ impl<M: Machine> Submission<'_, M> {
 
     /// For a submission that an exception cut short: what the backend had queued by then is unknown, and a download
     /// that is still to land could overwrite the caller's next inputs.
-    pub fn abandon(&self) {
+    ///
+    /// A wait that throws now ends the process, so `can_wait` must be false if one is likely to.
+    pub fn abandon(&self, can_wait: bool) {
         self.queues.devices.queues().iter().for_each(|queue| self.queues.machine.ledger(queue).issue_undeclared());
-        self.queues.settle(&self.program.exposed, &[]);
+        if can_wait {
+            self.queues.settle(&self.program.exposed, &[]);
+        }
     }
 
     fn located<'s>(&self, spans: &'s [Span]) -> impl Iterator<Item = Span> + use<'s, M> {

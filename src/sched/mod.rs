@@ -15,12 +15,13 @@ mod ring;
 mod run;
 mod settings;
 
+use crate::alloc::workspace::Chunk;
 use crate::alloc::{Error, logged, mebibytes};
 use crate::config::{InPlace, MAX_RING_DEPTH};
 use crate::host::raw::{STATUS_ALLOC_FAILED, STATUS_SUCCESS, Status};
 use crate::host::{Backend, BufferType, Graph, Tensor};
 use crate::plan::Plan;
-use crate::plan::devices::{BackendId, Policy};
+use crate::plan::devices::{ArenaId, BackendId, Policy};
 use crate::plan::memory::slot_layout;
 use crate::plan::reserve::Intent;
 use crate::plan::submit::{Ordered, Queues, Submission};
@@ -86,7 +87,29 @@ impl Scheduler {
         self.backends.queues().for_each(flight::Queue::drain);
     }
 
+    /// Finishes the work behind a wait that threw. A download in it may land on inputs that the caller has written
+    /// since, so their bytes are put back.
+    fn recover(&self) {
+        if self.backends.queues().any(flight::Queue::wait_threw) && !self.busy.get() {
+            let planner = self.planner.borrow();
+            let arenas = (0..).map(ArenaId::new).zip(&self.backends.devices.arenas).filter(|(_, arena)| arena.exposed);
+            let chunks = arenas.flat_map(|(id, _)| planner.workspace.chunks(id)).filter(|chunk| chunk.size() > 0);
+            let save = |&chunk: &Chunk| {
+                let mut saved = Box::<[u8]>::new_uninit_slice(chunk.size() as usize);
+                // SAFETY: an exposed chunk is host memory of this size.
+                unsafe { chunk.base.copy_to(saved.as_mut_ptr().cast(), saved.len()) };
+                // SAFETY: as above, and the borrow of the planner keeps the chunk alive.
+                scopeguard::guard(saved, move |saved| unsafe {
+                    chunk.base.copy_from(saved.as_ptr().cast(), saved.len())
+                })
+            };
+            let _restored: Vec<_> = chunks.map(save).collect();
+            self.backends.members.iter().for_each(|member| flight::synchronize(member.backend));
+        }
+    }
+
     pub fn synchronize(&self) {
+        self.recover();
         self.backends.members.iter().for_each(|member| flight::synchronize(member.backend));
     }
 
@@ -355,6 +378,7 @@ impl Scheduler {
                 return STATUS_ALLOC_FAILED;
             }
         }
+        self.recover();
         let _busy = self.exclusive("compute a graph");
         self.with_runner(|runner, queues, ring, protect| {
             let loaded = runner.loaded;
@@ -370,7 +394,9 @@ impl Scheduler {
                 adopted: loaded.adopted.get().is_some(),
                 protect,
             };
-            let submission = scopeguard::guard(submission, |submission| submission.abandon());
+            let submission = scopeguard::guard(submission, |submission| {
+                submission.abandon(!self.backends.queues().any(flight::Queue::wait_threw))
+            });
             submission.run();
             ScopeGuard::into_inner(submission);
         })

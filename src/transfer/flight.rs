@@ -25,6 +25,8 @@ pub struct Queue {
     events: Vec<Event>,
     ledger: Mutex<Ledger>,
     protected: AtomicBool,
+    /// The host's last wait has not returned.
+    waiting: AtomicBool,
 }
 
 impl Queue {
@@ -33,8 +35,13 @@ impl Queue {
         if let Some(queue) = find(backend) {
             return queue;
         }
-        let mut queue =
-            Self { backend, events: Vec::new(), ledger: Mutex::default(), protected: AtomicBool::new(true) };
+        let mut queue = Self {
+            backend,
+            events: Vec::new(),
+            ledger: Mutex::default(),
+            protected: AtomicBool::new(true),
+            waiting: AtomicBool::new(false),
+        };
         let device = backend.required_device();
         if backend.vtable().event_record.is_some() && device.vtable().event_synchronize.is_some() {
             queue.events.extend((0..EVENTS).map_while(|_| device.new_event()));
@@ -74,10 +81,17 @@ impl Queue {
 
     /// Blocks until `event` has passed, or with `None` until the queue is empty. The ledger is left to the caller.
     pub fn block(&self, event: Option<EventId>) {
+        self.waiting.store(true, Ordering::Relaxed);
         match event {
             Some(event) => self.event(event).synchronize(),
             None => self.backend.synchronize(),
         }
+        self.waiting.store(false, Ordering::Relaxed);
+    }
+
+    /// Whether the last wait threw. A lost device throws from every wait.
+    pub fn wait_threw(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed)
     }
 
     fn wait_for(&self, tick: Tick) {
@@ -211,14 +225,10 @@ pub fn compute_and_wait(backend: Backend, graph: Graph) -> Status {
 }
 
 pub fn synchronize(backend: Backend) {
-    let queue = tracked(backend).map(|queue| {
-        let issued = queue.ledger().issued();
-        (queue, issued)
-    });
-    backend.synchronize();
-    if let Some((queue, issued)) = queue {
-        queue.ledger().complete(issued);
-    }
+    let Some(queue) = tracked(backend) else { return backend.synchronize() };
+    let issued = queue.ledger().issued();
+    queue.block(None);
+    queue.ledger().complete(issued);
 }
 
 /// Finishes and forgets a backend that is about to be freed, so that a new one at its address starts afresh.
