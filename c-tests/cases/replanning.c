@@ -155,3 +155,23 @@ FAULT(assignments_and_splits_outgrow_graph_size, "ggml_abort") {
     outgrow((ggml_backend_t[]){DISCRETE(), DISCRETE(), rig.cpu}, 3);
     CHECK_EQ(ggml_backend_sched_get_n_splits(rig.sched), 100);
 }
+
+// Expanding a scheduled node walks its rewritten sources, so the new graph lists the scheduler's copies as leafs.
+FERRY_TEST(graph_is_built_on_a_copied_input) {
+    struct job first = allocated(times_device_weight());
+    stream(first);
+    ggml_backend_sched_reset(rig.sched);
+    stream(allocated(job_of(first.x, on(rig.cpu, times(2, first.y)), 6)));
+}
+
+FERRY_TEST(graph_built_on_a_copied_result_is_refused_until_expanded_again) {
+    tensor *on_host = weight(rig.cpu, 2), *on_device = weight(DISCRETE(), 3);
+    new_sched();
+    tensor *x = input("x", WIDTH), *y = ggml_mul(rig.ctx, ggml_mul(rig.ctx, x, on_host), on_device);
+    stream(allocated(job_of(x, y, 6)));
+    ggml_backend_sched_reset(rig.sched);
+    tensor *z = times(2, y);
+    CHECK(!ggml_backend_sched_alloc_graph(rig.sched, job_of(x, z, 12).g));
+    CHECK(logged(GGML_LOG_LEVEL_ERROR, "expand it again"));
+    stream(allocated(job_of(x, z, 12)));
+}

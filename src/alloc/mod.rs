@@ -21,6 +21,8 @@ pub enum Error {
     Unsupported(Tensor),
     /// The node still points at a copy from an allocation that is no longer remembered.
     Forgotten(Tensor),
+    /// The graph lists a stand-in, and so lacks the tensors behind it.
+    BuiltOnStandIn,
 }
 
 impl fmt::Display for Error {
@@ -33,6 +35,9 @@ impl fmt::Display for Error {
             Self::Unsupported(node) => write!(out, "no backend supports op {} of node {node}", node.op_description()),
             Self::Forgotten(node) => {
                 write!(out, "node {node} was scheduled too long ago to be scheduled again: build its graph anew")
+            }
+            Self::BuiltOnStandIn => {
+                write!(out, "the graph was expanded from nodes that pointed at the scheduler's copies: expand it again")
             }
         }
     }

@@ -33,6 +33,12 @@ impl Graph {
         (0..header.n_leafs as usize).map(move |index| unsafe { header.leafs.add(index).read() })
     }
 
+    pub fn set_leaf(self, index: usize, leaf: Tensor) {
+        assert!(index < self.leafs().len());
+        // SAFETY: a live graph has `n_leafs` entries.
+        unsafe { self.header().leafs.add(index).write(leaf) }
+    }
+
     pub fn set_uid(self, uid: u64) {
         // SAFETY: the graph is live.
         unsafe { (*self.as_ptr()).uid = uid }

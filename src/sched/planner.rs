@@ -119,6 +119,7 @@ impl Planner {
             assigned.sort_unstable();
             Wishes { assigned, pinned: Vec::new() }
         };
+        rewriter.restore_leafs(graph, &workspace.owned)?;
         let mut snapshot = Snapshot::new(numbering, graph, &lens);
         let wished = wishes(snapshot.numbering);
         if let Some(routed) = cache.recognise(&mut snapshot, &wished, |entry| entry.policy == policy) {

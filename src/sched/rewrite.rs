@@ -7,7 +7,7 @@
 use super::backends::Backends;
 use crate::alloc::Error;
 use crate::alloc::workspace::Owned;
-use crate::host::{Numbering, Tensor, TensorPool};
+use crate::host::{self, Numbering, Tensor, TensorPool};
 use crate::plan::graph::{Graph, Source, TensorId};
 use crate::plan::routing::{Role, Routing};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -98,6 +98,26 @@ impl Rewriter {
         edits
             .iter()
             .for_each(|edit| set_source(numbering.tensors[edit.node], edit.slot, numbering.tensors[edit.source]));
+    }
+
+    /// A graph that was expanded from scheduled nodes lists their stand-ins as leafs. This lists the originals instead,
+    /// and fails if one is a result: the nodes that compute it are missing from the graph.
+    pub fn restore_leafs(&self, graph: host::Graph, owned: &Owned) -> Result<(), Error> {
+        if !graph.leafs().any(|leaf| self.pool.contains(leaf)) {
+            return Ok(());
+        }
+        let nodes: Vec<_> = graph.nodes().collect();
+        let sources = || nodes.iter().flat_map(|node| node.sources()).flatten();
+        let rewritten: Vec<_> = sources().collect();
+        self.reclaim(&nodes, owned)?;
+        let originals: FxHashMap<_, _> = rewritten.into_iter().zip(sources()).collect();
+        let is_given = |&tensor: &Tensor| {
+            std::iter::successors(Some(tensor), |view| view.sources()[0]).all(|link| !link.op().runs())
+        };
+        for (index, leaf) in graph.leafs().enumerate().filter(|&(_, leaf)| self.pool.contains(leaf)) {
+            graph.set_leaf(index, originals.get(&leaf).copied().filter(is_given).ok_or(Error::BuiltOnStandIn)?);
+        }
+        Ok(())
     }
 
     /// Returns tensors that were scheduled before to the state in which they were built: backends judge a node by
