@@ -175,3 +175,17 @@ FERRY_TEST(graph_built_on_a_copied_result_is_refused_until_expanded_again) {
     CHECK(logged(GGML_LOG_LEVEL_ERROR, "expand it again"));
     stream(allocated(job_of(x, z, 12)));
 }
+
+// As with a forward graph and the backward graph that was made from it.
+TEST(allocator_leaves_an_allocated_part_of_its_graph_in_place) {
+    ggml_gallocr_t gallocr = cpu_gallocr();
+    tensor *x = input("x", WIDTH), *w = input("w", WIDTH), *b = output(times(3, times(2, x)));
+    tensor *y = output(plus(plus(b, b->src[0]), plus(x, w)));
+    graph *part = GRAPH(b), *whole = GRAPH(y);
+    CHECK(ggml_gallocr_alloc_graph(gallocr, whole));
+    CHECK(ggml_gallocr_alloc_graph(gallocr, part));
+    fill(x, 1);
+    fill(w, 10);
+    CHECK_EQ(ggml_backend_graph_compute(rig.cpu, whole), GGML_STATUS_SUCCESS);
+    CHECK_ALL(y, 19);
+}

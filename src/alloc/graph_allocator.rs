@@ -63,6 +63,8 @@ pub struct GraphAllocator {
     pins: FxHashSet<Tensor>,
     /// By number of leafs and nodes: the arenas that were last reserved for such a graph.
     reserved: FxHashMap<(usize, usize), Rc<[ArenaId]>>,
+    /// The graph in the numbering, if it was allocated.
+    allocated: Option<Rc<Entry>>,
 }
 
 impl GraphAllocator {
@@ -81,6 +83,7 @@ impl GraphAllocator {
             cache: Cache::default(),
             pins: FxHashSet::default(),
             reserved: FxHashMap::default(),
+            allocated: None,
         }
     }
 
@@ -119,6 +122,7 @@ impl GraphAllocator {
     }
 
     fn entry(&mut self, graph: host::Graph, arenas: Rc<[ArenaId]>) -> Rc<Entry> {
+        self.allocated = None;
         let Self { numbering, cache, workspace, pins, .. } = self;
         let wishes = |numbering: &Numbering| {
             let mut pinned: Vec<_> = pins.iter().filter_map(|&tensor| numbering.id(tensor)).collect();
@@ -168,7 +172,26 @@ impl GraphAllocator {
         Ok(())
     }
 
+    /// Whether `graph` is the first nodes of the allocated one, as a forward graph is of its backward graph. It can run
+    /// where it is, and moving it would break the whole.
+    fn starts_allocated(&self, graph: host::Graph) -> bool {
+        let Some(Entry { graph: whole, .. }) = self.allocated.as_deref() else { return false };
+        let unchanged = |tensor: Tensor| {
+            let placed = tensor.buffer().is_some() || (tensor.view_src().is_none() && !tensor.data().is_null());
+            let planned = |id| tensor.peek(|raw| raw.flags) == whole.shape(id).signature.flags;
+            placed && self.numbering.id(tensor).is_some_and(planned)
+        };
+        let (nodes, n) = (&self.numbering.tensors[whole.n_leafs..], graph.nodes().len());
+        n < whole.n_nodes
+            && self.pins.is_empty()
+            && graph.nodes().eq(nodes[..n].iter().copied())
+            && graph.nodes().chain(graph.leafs()).all(unchanged)
+    }
+
     pub fn allocate(&mut self, graph: host::Graph) -> bool {
+        if self.starts_allocated(graph) {
+            return true;
+        }
         // With several buffers, only the caller knows which tensor belongs in which.
         let automatic = self.n_buffers() == 1;
         let arenas = match automatic {
@@ -176,13 +199,15 @@ impl GraphAllocator {
             false => self.reserved.get(&(graph.leafs().len(), graph.nodes().len())).cloned(),
         };
         let entry = arenas.map(|arenas| self.entry(graph, arenas));
-        let memory = entry.map(|entry| self.memory(&entry, Intent::Run));
+        let memory = entry.as_ref().map(|entry| self.memory(entry, Intent::Run));
         let Some(memory) = memory.filter(|memory| automatic || self.workspace.fits(&memory.packings)) else {
             debug!("a graph allocator with several buffers needs ggml_gallocr_reserve_n for this graph");
             return false;
         };
         let committed = self.workspace.commit(&memory.packings, Intent::Run);
-        logged(committed.and_then(|()| self.workspace.bind(&memory, &self.numbering.tensors, None))).is_some()
+        let bound = committed.and_then(|()| self.workspace.bind(&memory, &self.numbering.tensors, None));
+        self.allocated = logged(bound).and(entry);
+        self.allocated.is_some()
     }
 }
 
