@@ -189,3 +189,14 @@ TEST(allocator_leaves_an_allocated_part_of_its_graph_in_place) {
     CHECK_EQ(ggml_backend_graph_compute(rig.cpu, whole), GGML_STATUS_SUCCESS);
     CHECK_ALL(y, 19);
 }
+
+TEST(smaller_host_tensor_of_the_caller_does_not_grow_a_reservation) {
+    ggml_backend_t device = DISCRETE();
+    tensor *large = stored(rig.cpu, 1 << 19, 1), *small = stored(rig.cpu, 1 << 10, 1);
+    new_sched();
+    CHECK(ggml_backend_sched_reserve(rig.sched, job_of(large, on(device, times(2, large)), 2).g));
+    long allocations = mock.calls[MOCK_ALLOC_BUFFER];
+    next_graph();
+    stream(allocated(job_of(small, on(device, times(2, small)), 2)));
+    CHECK_EQ(mock.calls[MOCK_ALLOC_BUFFER], allocations);
+}

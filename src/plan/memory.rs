@@ -4,7 +4,7 @@ use super::devices::ArenaId;
 use super::graph::{Graph, Storage, TensorId, ids};
 use super::lifetimes::Lifetimes;
 use super::reserve::Packing;
-use super::routing::{Role, Routing, Stage, StageId};
+use super::routing::{MAX_UNFLAGGED_STAGE, Role, Routing, Stage, StageId};
 use std::rc::Rc;
 
 /// Memory whose address a plan does not know.
@@ -107,5 +107,6 @@ pub fn slot_layout(graph: &Graph, routing: &Routing, alignment: u64) -> (Vec<u64
         let end = bytes.saturating_add(graph.shape(stage.root).bytes.max(1).next_multiple_of(alignment));
         std::mem::replace(&mut bytes, end)
     };
-    (routing.stages.iter().map(claim).collect(), bytes)
+    let offsets = routing.stages.iter().map(claim).collect();
+    (offsets, bytes.saturating_add(routing.oversized.len() as u64 * MAX_UNFLAGGED_STAGE))
 }

@@ -11,12 +11,12 @@ use super::graph::{Graph, Storage, TensorId};
 use super::place::{Placement, memory_of, writes_out_of_reach};
 use super::split::{Split, SplitId};
 use crate::config::InPlace;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// A caller's host tensor that is not flagged as an input is staged up to this size. A larger one is likely a
 /// weight, and every slot would hold it again, so the host waits for its upload instead.
-const MAX_UNFLAGGED_STAGE: u64 = 1 << 20;
+pub const MAX_UNFLAGGED_STAGE: u64 = 1 << 20;
 
 id!(StageId, u32);
 id!(CopyId, u32);
@@ -105,6 +105,8 @@ pub struct Routing {
     pub copies: Vec<Transfer>,
     /// The caller's own host tensors that nothing may still be using when submit returns.
     pub volatile: Vec<TensorId>,
+    /// Roots that only their size keeps out of the slot. A smaller graph of this shape may stage them.
+    pub oversized: FxHashSet<TensorId>,
 }
 
 impl Routing {
@@ -453,6 +455,14 @@ impl Router<'_> {
         let host_weight = on_host && self.graph.storage(source).is_weights() && !self.is_input(source);
         if on_host && !in_arena && !staged && !host_weight {
             self.routing.volatile.push(source);
+            let queue = self.devices.queue(self.routing.splits[split].backend);
+            if queue.is_some_and(|queue| self.policy.slots && self.survey.awaited[queue] < Some(split))
+                && self.graph.shape(root).bytes > MAX_UNFLAGGED_STAGE
+                && !self.is_input(source)
+                && !self.survey.written_by_device[root]
+            {
+                self.routing.oversized.insert(root);
+            }
         }
         // The caller's own tensors are not fetched early: the previous split's copy callback may still write them.
         let early = split.0.checked_sub(1).map(SplitId).is_some_and(|previous| {
