@@ -155,3 +155,48 @@ FAULT(assignments_and_splits_outgrow_graph_size, "ggml_abort") {
     outgrow((ggml_backend_t[]){DISCRETE(), DISCRETE(), rig.cpu}, 3);
     CHECK_EQ(ggml_backend_sched_get_n_splits(rig.sched), 100);
 }
+
+// Expanding a scheduled node walks its rewritten sources, so the new graph lists the scheduler's copies as leafs.
+FERRY_TEST(graph_is_built_on_a_copied_input) {
+    struct job first = allocated(times_device_weight());
+    stream(first);
+    ggml_backend_sched_reset(rig.sched);
+    stream(allocated(job_of(first.x, on(rig.cpu, times(2, first.y)), 6)));
+}
+
+FERRY_TEST(graph_built_on_a_copied_result_is_refused_until_expanded_again) {
+    tensor *on_host = weight(rig.cpu, 2), *on_device = weight(DISCRETE(), 3);
+    new_sched();
+    tensor *x = input("x", WIDTH), *y = ggml_mul(rig.ctx, ggml_mul(rig.ctx, x, on_host), on_device);
+    stream(allocated(job_of(x, y, 6)));
+    ggml_backend_sched_reset(rig.sched);
+    tensor *z = times(2, y);
+    CHECK(!ggml_backend_sched_alloc_graph(rig.sched, job_of(x, z, 12).g));
+    CHECK(logged(GGML_LOG_LEVEL_ERROR, "expand it again"));
+    stream(allocated(job_of(x, z, 12)));
+}
+
+// As with a forward graph and the backward graph that was made from it.
+TEST(allocator_leaves_an_allocated_part_of_its_graph_in_place) {
+    ggml_gallocr_t gallocr = cpu_gallocr();
+    tensor *x = input("x", WIDTH), *w = input("w", WIDTH), *b = output(times(3, times(2, x)));
+    tensor *y = output(plus(plus(b, b->src[0]), plus(x, w)));
+    graph *part = GRAPH(b), *whole = GRAPH(y);
+    CHECK(ggml_gallocr_alloc_graph(gallocr, whole));
+    CHECK(ggml_gallocr_alloc_graph(gallocr, part));
+    fill(x, 1);
+    fill(w, 10);
+    CHECK_EQ(ggml_backend_graph_compute(rig.cpu, whole), GGML_STATUS_SUCCESS);
+    CHECK_ALL(y, 19);
+}
+
+TEST(smaller_host_tensor_of_the_caller_does_not_grow_a_reservation) {
+    ggml_backend_t device = DISCRETE();
+    tensor *large = stored(rig.cpu, 1 << 19, 1), *small = stored(rig.cpu, 1 << 10, 1);
+    new_sched();
+    CHECK(ggml_backend_sched_reserve(rig.sched, job_of(large, on(device, times(2, large)), 2).g));
+    long allocations = mock.calls[MOCK_ALLOC_BUFFER];
+    next_graph();
+    stream(allocated(job_of(small, on(device, times(2, small)), 2)));
+    CHECK_EQ(mock.calls[MOCK_ALLOC_BUFFER], allocations);
+}
