@@ -8,16 +8,18 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <dlfcn.h>
 #include <map>
 #include <random>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace {
 
-const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]...
+const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]... [--then [OPTION VALUE]...]...
   --gpu-layers N    layers on the devices (all)
   --devices A,B     the devices to use (llama.cpp's choice)
   --on-host REGEX   weights that stay in host memory (none)
@@ -28,21 +30,23 @@ const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]...
   --steps N         decode steps after the prompt (16)
   --growth N        tokens that each step has more than the last; the first has one (0)
   --repeats N       times to do it all, in one context (1)
+  --state 0|1       end each repeat by saving, erasing and restoring the state (0)
   --threads N       CPU threads (2)
   --verbose 0|1     print llama.cpp's whole log (0)
+  --then            go on in a new context over the loaded model, with the options that follow changed
 )";
 
 struct Options {
     std::string model, devices, on_host, load = "auto";
     int gpu_layers = -1, expert_cache = 0, prompt = 2048, micro_batch = 256, steps = 16, growth = 0;
-    int repeats = 1, threads = 2, verbose = 0;
+    int repeats = 1, state = 0, threads = 2, verbose = 0;
 
+    auto loading() const { return std::tie(devices, on_host, load, gpu_layers); }
     int step_tokens(int step) const { return 1 + step * growth; }
     int decode_tokens() const { return steps + growth * steps * (steps - 1) / 2; }
 };
 
-Options parse(int argc, char **argv) {
-    Options options;
+void set_option(Options &options, const std::string &name, const std::string &text) {
     const std::map<std::string, std::string *> texts = {
         {"--devices", &options.devices}, {"--on-host", &options.on_host}, {"--load", &options.load}};
     const std::map<std::string, int *> counts = {
@@ -50,32 +54,50 @@ Options parse(int argc, char **argv) {
         {"--prompt", &options.prompt},         {"--micro-batch", &options.micro_batch},
         {"--steps", &options.steps},           {"--growth", &options.growth},
         {"--repeats", &options.repeats},       {"--threads", &options.threads},
-        {"--verbose", &options.verbose}};
-    if (argc % 2 != 0) {
-        throw std::runtime_error(std::string("expected a model, then options with values\n") + USAGE);
+        {"--verbose", &options.verbose},       {"--state", &options.state}};
+    std::istringstream value(text);
+    if (texts.count(name)) {
+        *texts.at(name) = text;
+    } else if (!counts.count(name)) {
+        throw std::runtime_error("unknown option " + name + "\n" + USAGE);
+    } else if (int &count = *counts.at(name); !(value >> count) || !value.eof() || count < 0) {
+        throw std::runtime_error(name + " takes a count, not '" + text + "'");
     }
-    options.model = argv[1];
-    for (int i = 2; i < argc; i += 2) {
+}
+
+// The options of each context.
+std::vector<Options> parse(int argc, char **argv) {
+    const std::runtime_error malformed(std::string("expected a model, then options with values\n") + USAGE);
+    if (argc < 2) {
+        throw malformed;
+    }
+    std::vector<Options> contexts(1);
+    contexts[0].model = argv[1];
+    for (int i = 2; i < argc; i++) {
         const std::string name = argv[i];
-        std::istringstream value(argv[i + 1]);
-        if (texts.count(name)) {
-            *texts.at(name) = value.str();
-        } else if (!counts.count(name)) {
-            throw std::runtime_error("unknown option " + name + "\n" + USAGE);
-        } else if (int &count = *counts.at(name); !(value >> count) || !value.eof() || count < 0) {
-            throw std::runtime_error(name + " takes a count, not '" + value.str() + "'");
+        if (name == "--then") {
+            contexts.push_back(contexts.back());
+        } else if (++i < argc) {
+            set_option(contexts.back(), name, argv[i]);
+        } else {
+            throw malformed;
+        }
+        if (contexts.back().loading() != contexts[0].loading()) {
+            throw std::runtime_error(name + " cannot change after --then: the model is loaded once");
         }
     }
-    return options;
+    return contexts;
 }
+
+// Seconds on the system's monotonic clock, which a parent process can compare with its own readings.
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 class Stopwatch {
   public:
-    double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
+    double seconds() const { return now() - start; }
 
   private:
-    using Clock = std::chrono::steady_clock;
-    Clock::time_point start = Clock::now();
+    double start = now();
 };
 
 // FNV-1a over the logits' bytes. NaNs hash alike whatever caused them, so equal hashes count only when `finite`.
@@ -143,15 +165,17 @@ llama_context_ptr make_context(llama_model *model, const Options &options) {
     return context;
 }
 
-void generate(llama_context *context, const Options &options, double load_seconds) {
-    const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
-    const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
-    std::mt19937 random(1);
+// Feeds one sequence of seeded tokens. A copy goes on from the same place with the same tokens.
+struct Sequence {
+    llama_context *context;
+    std::mt19937 random{1};
     llama_pos position = 0;
-    Digest digest;
+    Digest digest{};
+
     // Returns the seconds until the logits were readable; hashing them is not the engine's time.
-    const auto decode = [&](int count) {
-        llama_batch_ext_clear(batch.get());
+    double decode(int count) {
+        const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
+        const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
         for (int i = 0; i < count; i++, position++) {
             GGML_ASSERT(llama_batch_ext_add_token(batch.get(), 0, random() % vocabulary) == i);
             llama_batch_ext_set_pos(batch.get(), i, &position);
@@ -165,18 +189,78 @@ void generate(llama_context *context, const Options &options, double load_second
         const double seconds = watch.seconds();
         digest.add(logits, vocabulary);
         return seconds;
-    };
+    }
+};
 
+struct RoundTrip {
+    size_t bytes = 0;
+    double save_seconds = 0, restore_seconds = 0;
+};
+
+// Decodes the next token twice, from the live state and from the restored one, and throws if the logits differ.
+RoundTrip save_and_restore(Sequence &sequence) {
+    llama_context *context = sequence.context;
+    // Filling the buffer keeps its page faults out of the time.
+    std::vector<uint8_t> state(llama_state_get_size(context), 1);
+    RoundTrip trip;
+    const Stopwatch saving;
+    trip.bytes = llama_state_get_data(context, state.data(), state.size());
+    trip.save_seconds = saving.seconds();
+
+    Sequence live = sequence;
+    live.decode(1);
+    // Zeroing the cache exposes any byte that the restore leaves out.
     llama_memory_clear(llama_get_memory(context), true);
-    const double prefill_seconds = decode(options.prompt);
+
+    const Stopwatch restoring;
+    const size_t restored = llama_state_set_data(context, state.data(), trip.bytes);
+    trip.restore_seconds = restoring.seconds();
+    if (!trip.bytes || restored != trip.bytes) {
+        throw std::runtime_error("cannot save and restore the state");
+    }
+    sequence.decode(1);
+    if (sequence.digest.hash != live.digest.hash) {
+        throw std::runtime_error("the restored state gives other logits than the saved one did");
+    }
+    return trip;
+}
+
+// What the drivers count as used on the named devices, so it includes pools and copies that ggml does not report.
+size_t device_bytes(const Options &options) {
+    size_t used = 0;
+    for (ggml_backend_dev_t device : find_devices(options.devices)) {
+        size_t free = 0, total = 0;
+        if (device) {
+            ggml_backend_dev_memory(device, &free, &total);
+        }
+        used += total - free;
+    }
+    return used;
+}
+
+// As JSON. Stock lacks the function, and the same binary runs on both.
+std::string pinned_bytes() {
+    const auto pinned = reinterpret_cast<size_t (*)()>(dlsym(RTLD_DEFAULT, "ferry_pinned_bytes"));
+    return pinned ? std::to_string(pinned()) : "null";
+}
+
+void generate(llama_context *context, const Options &options, double load_seconds) {
+    llama_memory_clear(llama_get_memory(context), true);
+    Sequence sequence{context};
+    const double prefill_seconds = sequence.decode(options.prompt);
+    const double logits_at = now();
     double decode_seconds = 0;
     for (int step = 0; step < options.steps; step++) {
-        decode_seconds += decode(options.step_tokens(step));
+        decode_seconds += sequence.decode(options.step_tokens(step));
     }
-    printf("{\"hash\": \"%016" PRIx64 "\", \"finite\": %s, \"load_s\": %.3f, \"prefill_tps\": %.1f, "
-           "\"decode_tps\": %.2f}\n",
-           digest.hash, digest.finite ? "true" : "false", load_seconds, options.prompt / prefill_seconds,
-           options.steps ? options.decode_tokens() / decode_seconds : 0.0);
+    const RoundTrip trip = options.state ? save_and_restore(sequence) : RoundTrip{};
+
+    printf("{\"hash\": \"%016" PRIx64 "\", \"finite\": %s, \"load_s\": %.6f, \"prefill_tps\": %.1f, "
+           "\"decode_tps\": %.2f, \"logits_at\": %.6f, \"state_bytes\": %zu, \"save_s\": %.6f, \"restore_s\": %.6f, "
+           "\"device_bytes\": %zu, \"pinned_bytes\": %s}\n",
+           sequence.digest.hash, sequence.digest.finite ? "true" : "false", load_seconds,
+           options.prompt / prefill_seconds, options.steps ? options.decode_tokens() / decode_seconds : 0.0, logits_at,
+           trip.bytes, trip.save_seconds, trip.restore_seconds, device_bytes(options), pinned_bytes().c_str());
 }
 
 void log_errors(ggml_log_level level, const char *text, void *) {
@@ -188,19 +272,21 @@ void log_errors(ggml_log_level level, const char *text, void *) {
 } // namespace
 
 int main(int argc, char **argv) try {
-    const Options options = parse(argc, argv);
-    if (!options.verbose) {
+    const std::vector<Options> contexts = parse(argc, argv);
+    if (!contexts[0].verbose) {
         llama_log_set(log_errors, nullptr);
     }
     ggml_backend_load_all();
     wake_devices();
 
     const Stopwatch watch;
-    const llama_model_ptr model = load_model(options);
+    const llama_model_ptr model = load_model(contexts[0]);
     const double load_seconds = watch.seconds();
-    const llama_context_ptr context = make_context(model.get(), options);
-    for (int repeat = 0; repeat < options.repeats; repeat++) {
-        generate(context.get(), options, load_seconds);
+    for (const Options &options : contexts) {
+        const llama_context_ptr context = make_context(model.get(), options);
+        for (int repeat = 0; repeat < options.repeats; repeat++) {
+            generate(context.get(), options, load_seconds);
+        }
     }
     return EXIT_SUCCESS;
 } catch (const std::exception &error) {

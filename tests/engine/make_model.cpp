@@ -17,6 +17,9 @@ namespace {
 struct Shape {
     uint32_t layers, width, heads, kv_heads, feed_forward, vocabulary;
     uint32_t experts = 0, experts_used = 0;
+    // Attention adds nearly the same vector to every token, and over faint embeddings that vector steers them all to
+    // the same experts. Strong embeddings keep the tokens apart, so that a batch selects nearly every expert.
+    float embedding_gain = 1;
 };
 
 const std::map<std::string, Shape> SHAPES = {
@@ -26,6 +29,8 @@ const std::map<std::string, Shape> SHAPES = {
     {"0.6b", {28, 1024, 16, 8, 3072, 32000}},
     {"8b", {32, 4096, 32, 8, 14336, 128256}},
     {"moe", {12, 2048, 32, 4, 768, 32000, 128, 8}},
+    {"tiny-moe-spread", {6, 256, 4, 2, 64, 1024, 128, 8, 256}},
+    {"moe-spread", {6, 2048, 32, 4, 768, 32000, 128, 8, 256}},
 };
 
 void describe(gguf_context *file, const Shape &shape) {
@@ -79,11 +84,12 @@ void declare_weights(ggml_context *weights, const Shape &shape) {
 // Draws weights with a deviation of 1/sqrt(width), which keeps activations near 1 through any depth.
 class Filler {
   public:
-    explicit Filler(uint32_t width) : deviation(1 / std::sqrt(float(width))) {}
+    explicit Filler(const Shape &shape)
+        : deviation(1 / std::sqrt(float(shape.width))), embedding_gain(shape.embedding_gain) {}
 
     void fill(const ggml_tensor *weight, std::vector<char> &matrix) {
         if (weight->type == GGML_TYPE_Q8_0) {
-            fill_quantized(matrix);
+            fill_quantized(matrix, strcmp(weight->name, "token_embd.weight") ? 1 : embedding_gain);
             return;
         }
         const bool is_norm = ggml_nrows(weight) == 1;
@@ -99,8 +105,8 @@ class Filler {
 
     // A Q8_0 block is a half-precision scale and 32 bytes. Odd bytes are symmetric about zero and exclude -128,
     // which the SIMD kernels cannot negate.
-    void fill_quantized(std::vector<char> &matrix) {
-        const ggml_fp16_t scale = ggml_fp32_to_fp16(step());
+    void fill_quantized(std::vector<char> &matrix, float gain) {
+        const ggml_fp16_t scale = ggml_fp32_to_fp16(step() * gain);
         uint64_t quants[4];
         for (size_t at = 0; at < matrix.size(); at += sizeof scale + sizeof quants) {
             std::generate_n(quants, 4, [&] { return next() | 0x0101010101010101; });
@@ -117,7 +123,7 @@ class Filler {
         return bits ^ bits >> 31;
     }
 
-    float deviation;
+    float deviation, embedding_gain;
     uint64_t state = 1;
 };
 
@@ -141,7 +147,7 @@ bool write_model(const Shape &shape, const char *path) {
     std::ofstream out(path, std::ios::binary);
     out.write(bytes.data(), bytes.size());
 
-    Filler filler(shape.width);
+    Filler filler(shape);
     for (const ggml_tensor *weight : order) {
         bytes.resize(weight->nb[2]);
         for (int64_t matrix = 0; matrix < weight->ne[2] && out; matrix++) {
