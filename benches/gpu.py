@@ -9,7 +9,7 @@ from report import compared, in_turn, row, table
 
 from tests.engine.harness import Engine, Record, Settings, Side
 
-SMALL_STAND_INS = {"8b": "tiny", "0.6b": "tiny", "moe": "tiny-moe"}
+SMALL_STAND_INS = {"8b": "tiny", "0.6b": "tiny", "moe": "tiny-moe", "moe-spread": "tiny-moe-spread"}
 SPEED_COLUMNS = ["", "prefill, tokens/s", "decode, tokens/s", "stock's hashes", "Ferry's hashes"]
 
 Options = dict[str, Any]
@@ -38,17 +38,20 @@ class Gpu:
 
     def _run(self, side: Side, shape: str, settings: Settings, work: Options) -> list[Record]:
         # Left to choose, llama.cpp would run on the CPU if the driver were missing.
-        work = {"devices": self._names(1), **work}
+        work = {"devices": self.names(1), **work}
         if self.simulate:
-            shape = SMALL_STAND_INS[shape]
             work.update(prompt=work["prompt"] // 4, threads=1)
-        model = self.models / f"{shape}.gguf" if self.models else self.engine.model(shape)
-        return self.engine.run(side, self.engine.logits(model, **work), settings).records
+        command = self.engine.logits(self.model(shape), **work)
+        return self.engine.run(side, command, settings).records
 
-    def _names(self, count: int) -> str:
+    def model(self, shape: str) -> Path:
+        shape = SMALL_STAND_INS[shape] if self.simulate else shape
+        return self.models / f"{shape}.gguf" if self.models else self.engine.model(shape)
+
+    def names(self, count: int) -> str:
         return ",".join(f"{'SIM' if self.simulate else 'CUDA'}{number}" for number in range(count))
 
-    def _devices(self, stand_ins: str) -> dict[str, str]:
+    def devices(self, stand_ins: str) -> dict[str, str]:
         return self.engine.simulated(stand_ins if self.simulate else "")
 
     def _compare(
@@ -71,11 +74,11 @@ class Gpu:
         """prefill and decode with all weights on the device"""
         table(_title("Resident models", USUAL), SPEED_COLUMNS)
         for shape, repeats in (("8b", 2), ("0.6b", 4)):
-            self._compare(shape, shape, self._devices("discrete"), repeats, USUAL)
+            self._compare(shape, shape, self.devices("discrete"), repeats, USUAL)
 
     def race(self) -> None:
         """inputs read in place, with the ring on and off"""
-        devices = self._devices("integrated")
+        devices = self.devices("integrated")
         # Only a blocking run of stock is right on the simulated integrated device.
         blocking = {**devices, "FERRY_SIM_SCHEDULE": "blocking"}
         expected = _hashes(self._run(Side.STOCK, "0.6b", blocking, LONG))
@@ -91,14 +94,14 @@ class Gpu:
     def split(self) -> None:
         """one GPU as two devices"""
         table(_title("GGML_CUDA_DEVICES=2", LONG), SPEED_COLUMNS)
-        settings = {**self._devices("discrete,discrete"), "GGML_CUDA_DEVICES": "2"}
-        self._compare("0.6b", "0.6b", settings, 2, {**LONG, "devices": self._names(2)})
+        settings = {**self.devices("discrete,discrete"), "GGML_CUDA_DEVICES": "2"}
+        self._compare("0.6b", "0.6b", settings, 2, {**LONG, "devices": self.names(2)})
 
     def experts(self) -> None:
         """a mixture of experts, resident and with the experts on the host"""
         # Decoding with the experts on the host runs on the CPU, and is slow.
         work = {**USUAL, "steps": 32}
         table(_title("Mixture of experts", work), SPEED_COLUMNS)
-        settings = self._devices("discrete")
+        settings = self.devices("discrete")
         self._compare("resident", "moe", settings, 2, work)
         self._compare("experts on the host", "moe", settings, 1, {**work, "on_host": "_exps"})

@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
+from typing import TypeVar
 
 from tests.engine.harness import Record, Side
 
+T = TypeVar("T")
 Samples = dict[Side, list[Record]]
 
 MILLI, MICRO, MEBI = 1e-3, 1e-6, 2**20
 
 
+def turns(number: int, contenders: Iterable[T]) -> list[T]:
+    """The order for a round. It alternates, so that a drifting machine favours nobody."""
+    return list(contenders)[:: -1 if number % 2 else 1]
+
+
 def in_turn(rounds: int, measure: Callable[[Side], list[Record]]) -> Samples:
-    """Alternates the sides, and which goes first, so that a drifting machine favours neither."""
     samples: Samples = {side: [] for side in Side}
     for number in range(rounds):
-        for side in reversed(Side) if number % 2 else Side:
+        for side in turns(number, Side):
             samples[side] += measure(side)
     return samples
 

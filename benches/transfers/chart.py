@@ -1,0 +1,82 @@
+"""Draws the figures as a self-contained SVG: a panel of bars for each row, on its own scale."""
+
+import math
+from collections.abc import Iterator
+from html import escape
+
+from report import figure
+
+from tests.engine.harness import Record
+
+from .figures import RATE, describe_link, is_wrong, speedup
+from .runs import Contender
+
+COLUMNS, MARGIN, HEAD = 2, 20, 66
+PANEL_WIDTH, PANEL_HEIGHT = 450, 104
+NAME_WIDTH, BAR_WIDTH, BAR_HEIGHT, BAR_PITCH = 88, 190, 14, 18
+# The chart brings its own background, since a page's theme need not be the system's.
+STYLE = """
+text { font: 12px system-ui, sans-serif; fill: #1f2328 }
+.title { font-size: 13px; font-weight: bold } .strong { font-weight: bold } .note { fill: #59636e }
+.card { fill: #ffffff; stroke: #d1d9e0 }
+.STOCK { fill: #9aa4af } .BEST { fill: #d98a1f } .FERRY { fill: #2378dd }
+@media (prefers-color-scheme: dark) {
+  text { fill: #e6edf3 } .note { fill: #9ea7b3 } .card { fill: #0d1117; stroke: #3d444d }
+}
+"""
+
+
+def _text(x: float, y: float, style: str, content: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" class="{style}">{escape(content)}</text>'
+
+
+def _remark(row: Record) -> str:
+    notes = [f"{'longer' if row['unit'] == RATE else 'shorter'} is faster"]
+    ferry = row["contenders"].get(Contender.FERRY.value, {}).get("value")
+    key, limit = ("resident", "resident speed") if row["resident"] else ("link_limit", "the link")
+    if share := speedup(row["unit"], ferry, row[key]):
+        notes.append(f"Ferry reaches {share:.0%} of {limit}")
+    return "; ".join(notes)
+
+
+def _panel(row: Record, x: int, y: int) -> Iterator[str]:
+    yield _text(x, y, "title", row["title"])
+    yield _text(x, y + 16, "note", _remark(row))
+    values = {name: own["value"] for name, own in row["contenders"].items()}
+    for number, contender in enumerate(Contender):
+        top, left = y + 24 + number * BAR_PITCH, x + NAME_WIDTH
+        baseline = top + BAR_HEIGHT - 3
+        style = "strong" if contender is Contender.FERRY else ""
+        yield _text(x, baseline, style, contender.value)
+        if not (value := values.get(contender.value)):
+            yield _text(left, baseline, "note", "failed")
+            continue
+        width = max(BAR_WIDTH * value / max(values.values()), 1)
+        label = f"{figure(value)} {row['unit']}"
+        ratio = speedup(row["unit"], value, values.get(Contender.STOCK.value))
+        if is_wrong(row["contenders"][contender.value]):
+            label += ", WRONG"
+        elif ratio and contender is not Contender.STOCK:
+            label += f", {ratio:.2f}x"
+        size = f'width="{width:.1f}" height="{BAR_HEIGHT}"'
+        yield f'<rect x="{left}" y="{top}" {size} rx="2" class="{contender.name}"/>'
+        yield _text(left + width + 6, baseline, style, label)
+
+
+def draw(figures: Record) -> str:
+    rows = figures["rows"]
+    width = 2 * MARGIN + COLUMNS * PANEL_WIDTH
+    height = HEAD + math.ceil(len(rows) / COLUMNS) * PANEL_HEIGHT + MARGIN // 2
+    title = "llama.cpp on stock ggml and on Ferry: medians, and speed over stock default"
+    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img">',
+        f"<title>{title}</title><style>{STYLE}</style>",
+        f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="8" class="card"/>',
+        _text(MARGIN, 28, "title", title),
+        _text(MARGIN, 46, "note", f"{describe_link(figures)} Stock best loads into pinned memory."),
+    ]
+    for number, row in enumerate(rows):
+        down, across = divmod(number, COLUMNS)
+        lines += _panel(row, MARGIN + across * PANEL_WIDTH, HEAD + 14 + down * PANEL_HEIGHT)
+    return "\n".join([*lines, "</svg>\n"])

@@ -1,0 +1,122 @@
+"""The work that is run, and the rows that are read from it."""
+
+import enum
+from dataclasses import dataclass, replace
+
+FEED_FORWARD = r"ffn_(up|down|gate)\."
+EXPERTS = "_exps"
+# llama.cpp leaves the token embeddings on the host.
+UPLOADED_BY_LOAD = r"^(blk|output)"
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one context does. Its first pass is reported apart from the warm ones."""
+
+    shape: str
+    on_host: str = ""
+    prompt: int = 2048
+    micro_batch: int = 512
+    steps: int = 0
+    passes: int = 3
+    state: bool = False
+    # Both are shares of the weights on the host.
+    expert_cache: float = 0
+    pin_limit: float = 0
+
+    @property
+    def model(self) -> tuple[str, str]:
+        """Equal for work that can share one load."""
+        return self.shape, self.on_host
+
+    @property
+    def for_stock(self) -> "Work":
+        return replace(self, pin_limit=0)
+
+
+class Measure(enum.Enum):
+    """The values are the keys of a pass's record."""
+
+    PREFILL = "prefill_tps"
+    DECODE = "decode_tps"
+    LOAD = "load_s"
+    FIRST_TOKEN = "first_token_s"
+    SAVE = "save_s"
+    RESTORE = "restore_s"
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    work: Work
+    measure: Measure = Measure.PREFILL
+    # The same prompt with every weight on the device.
+    resident: Work | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    summary: str
+    rows: list[Row]
+
+
+def _short(subject: str, work: Work) -> list[Row]:
+    return [
+        Row(f"{subject}: prompt of {work.prompt}", work),
+        Row(f"{subject}: decode", work, Measure.DECODE),
+        Row(f"{subject}: first token after start", work, Measure.FIRST_TOKEN),
+    ]
+
+
+_SHORT = Work("8b", prompt=32, steps=16, passes=5)
+# 4,128 tokens of this model's cache are 541 MB.
+_LONG = Work("8b", prompt=4096, micro_batch=2048, steps=32, state=True)
+_HOST = Work("8b", FEED_FORWARD)
+_HOST_SHORT = replace(_HOST, prompt=32, steps=4)
+_HOST_LONG = replace(_HOST, prompt=_LONG.prompt, micro_batch=_LONG.micro_batch)
+_MOE = Work("moe", EXPERTS)
+_SPREAD = Work("moe-spread", EXPERTS, prompt=1024)
+_CACHED = replace(_MOE, prompt=512, steps=32, expert_cache=0.25)
+
+PARTS = {
+    "load": Part("loading 8b onto the device", [Row("8b: load", _SHORT, Measure.LOAD)]),
+    "resident": Part("8b on the device: a short prompt and decode", _short("8b resident", _SHORT)),
+    "state": Part(
+        "saving and restoring the state of a long prompt",
+        [
+            Row("8b: save the state", _LONG, Measure.SAVE),
+            Row("8b: restore the state", _LONG, Measure.RESTORE),
+        ],
+    ),
+    "512": Part(
+        "8b with feed-forward weights on the host, at micro-batch 512",
+        [Row("8b, feed-forward on the host: micro-batch 512", _HOST)],
+    ),
+    "2048": Part(
+        "the same at micro-batch 2048, against the resident model",
+        [
+            Row("8b resident: micro-batch 2048", _LONG),
+            Row("8b, feed-forward on the host: micro-batch 2048", _HOST_LONG, resident=_LONG),
+        ],
+    ),
+    "short": Part(
+        "the same weights with a short prompt and decode",
+        _short("8b, feed-forward on the host", _HOST_SHORT),
+    ),
+    "pin-limit": Part(
+        "micro-batch 512 with FERRY_PIN_LIMIT at half of those weights",
+        [Row("8b, feed-forward on the host: pin limit of half", replace(_HOST, pin_limit=0.5))],
+    ),
+    "moe": Part("moe with its experts on the host", [Row("moe, experts on the host", _MOE)]),
+    "cache": Part(
+        "the same with a quarter of the experts cached on the device",
+        [
+            Row("moe, expert cache: prompt of 512", _CACHED),
+            Row("moe, expert cache: decode", _CACHED, Measure.DECODE),
+        ],
+    ),
+    "spread": Part(
+        "a moe whose router selects nearly all experts",
+        [Row("moe-spread, experts on the host", _SPREAD)],
+    ),
+}
