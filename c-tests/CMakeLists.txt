@@ -21,7 +21,7 @@ find_program(VALGRIND valgrind)
 # These call nothing that stock lacks, so the same objects run on both.
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning costs differential)
-set(ferry_suites exports ring prepare_inputs in_place pins settings out_of_memory exceptions misuse)
+set(ferry_suites exports streaming ring prepare_inputs in_place pins settings out_of_memory exceptions misuse)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
 set(native_suites heap real_cpu)
 

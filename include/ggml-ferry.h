@@ -238,6 +238,10 @@ bool ferry_sched_set_in_place(ggml_backend_sched_t sched, enum ferry_in_place mo
 // The bytes of host memory in the input ring's slots.
 size_t ferry_sched_get_ring_size(ggml_backend_sched_t sched);
 
+// The bytes of `backend`'s memory in the slots that host weights are streamed into. `ggml_backend_sched_reserve_size`
+// counts them, and `ggml_backend_sched_get_buffer_size` does not.
+size_t ferry_sched_get_stream_size(ggml_backend_sched_t sched, ggml_backend_t backend);
+
 // For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
 void ferry_attach_engine(int api_version, size_t buffer_type_vtable_size, size_t buffer_vtable_size, bool no_realloc);
 
@@ -267,7 +271,7 @@ ggml_backend_sched_t ggml_backend_sched_new(ggml_backend_t * backends,
 
 void ggml_backend_sched_free(ggml_backend_sched_t sched);
 
-// The last backend's entry includes the input ring's slots.
+// A device's entry includes its slots for streamed weights, and the last backend's includes the input ring's.
 void ggml_backend_sched_reserve_size(ggml_backend_sched_t sched, struct ggml_cgraph * measure_graph, size_t *sizes);
 
 bool ggml_backend_sched_reserve(ggml_backend_sched_t sched, struct ggml_cgraph * measure_graph);

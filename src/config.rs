@@ -5,6 +5,7 @@
 
 pub mod sim;
 
+use sim::size;
 use std::ops::RangeInclusive;
 
 /// The most slots that an input ring has.
@@ -24,6 +25,15 @@ pub enum InPlace {
     Off,
 }
 
+/// A setting that is on where that is known to help, unless someone decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Choice {
+    #[default]
+    Auto,
+    On,
+    Off,
+}
+
 /// What a scheduler reads from the environment when it is made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SchedSettings {
@@ -31,6 +41,9 @@ pub struct SchedSettings {
     pub debug_realloc: Option<u8>,
     pub ring_depth: Option<u8>,
     pub in_place: Option<InPlace>,
+    pub stream: Option<Choice>,
+    pub stream_slots: Option<u8>,
+    pub stream_memory: Option<usize>,
 }
 
 impl SchedSettings {
@@ -40,6 +53,11 @@ impl SchedSettings {
             debug_realloc: source.get("GGML_SCHED_DEBUG_REALLOC", "0, 1 or 2", level),
             ring_depth: source.get("GGML_SCHED_UMA_RING", "a depth from 0 to 4, on or off", ring_depth),
             in_place: source.get("FERRY_IN_PLACE", "auto, on or off", in_place),
+            stream: source.get("FERRY_STREAM", "auto, on or off", choice),
+            stream_slots: source.get("FERRY_STREAM_SLOTS", "a number from 2 to 16", |text| {
+                text.parse().ok().filter(|slots| (2..=16).contains(slots))
+            }),
+            stream_memory: source.get("FERRY_STREAM_MEMORY", "a size such as 512M or 2 GiB", size),
         }
     }
 }
@@ -114,11 +132,19 @@ fn ring_depth(text: &str) -> Option<u8> {
     count(text, 0..=MAX_RING_DEPTH, DEFAULT_RING_DEPTH)
 }
 
-fn in_place(text: &str) -> Option<InPlace> {
+fn choice(text: &str) -> Option<Choice> {
     match text {
-        "auto" => Some(InPlace::Auto),
-        _ => switch(text).map(|on| if on { InPlace::On } else { InPlace::Off }),
+        "auto" => Some(Choice::Auto),
+        _ => switch(text).map(|on| if on { Choice::On } else { Choice::Off }),
     }
+}
+
+fn in_place(text: &str) -> Option<InPlace> {
+    choice(text).map(|choice| match choice {
+        Choice::Auto => InPlace::Auto,
+        Choice::On => InPlace::On,
+        Choice::Off => InPlace::Off,
+    })
 }
 
 #[cfg(test)]

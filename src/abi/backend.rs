@@ -3,7 +3,7 @@
 use super::entry;
 use super::types::*;
 use crate::host::Backend;
-use crate::transfer::flight;
+use crate::transfer::{detour, flight};
 use std::ffi::c_char;
 
 #[unsafe(no_mangle)]
@@ -121,7 +121,10 @@ pub unsafe extern "C-unwind" fn ggml_backend_event_free(event: ggml_backend_even
 
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_event_record(event: ggml_backend_event_t, backend: ggml_backend_t) {
-    entry(|| arg!(backend).record(arg!(event)))
+    entry(|| {
+        detour::rejoin(arg!(backend));
+        arg!(backend).record(arg!(event))
+    })
 }
 
 #[unsafe(no_mangle)]

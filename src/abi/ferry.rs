@@ -59,6 +59,13 @@ pub extern "C-unwind" fn ferry_sched_get_ring_size(sched: ggml_backend_sched_t) 
     entry(|| arg!(sched).ring_size() as usize)
 }
 
+/// The bytes of `backend`'s memory in the slots that host weights are streamed into. `ggml_backend_sched_reserve_size`
+/// counts them, and `ggml_backend_sched_get_buffer_size` does not.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_sched_get_stream_size(sched: ggml_backend_sched_t, backend: ggml_backend_t) -> usize {
+    entry(|| arg!(sched).stream_size(arg!(backend)) as usize)
+}
+
 /// For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_attach_engine(

@@ -41,7 +41,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_free(sched: OwnedSched) {
     })
 }
 
-/// The last backend's entry includes the input ring's slots.
+/// A device's entry includes its slots for streamed weights, and the last backend's includes the input ring's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_reserve_size(
     sched: ggml_backend_sched_t,

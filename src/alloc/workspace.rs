@@ -169,6 +169,13 @@ impl Workspace {
         Ok(())
     }
 
+    /// Gives back an arena's memory, and drops what was promised for it.
+    pub fn discard(&mut self, arena: ArenaId) {
+        let arena = &mut self.arenas[arena];
+        self.owned.release(&mut arena.chunks);
+        arena.reservation = Reservation::new(arena.reservation.rules);
+    }
+
     /// Gives each tensor its address. Windows into the ring get theirs in `slot`.
     pub fn bind(&self, memory: &MemoryMap, tensors: &[Tensor], slot: Option<Chunk>) -> Result<(), Error> {
         self.arenas.iter().flat_map(|arena| &arena.chunks).for_each(|chunk| chunk.buffer.reset());

@@ -116,7 +116,7 @@ fn schedule(text: &str) -> Option<Schedule> {
     }
 }
 
-fn size(text: &str) -> Option<usize> {
+pub(super) fn size(text: &str) -> Option<usize> {
     parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok().filter(|&bytes| bytes > 0)
 }
 

@@ -6,7 +6,7 @@ use crate::config::InPlace;
 pub const MAX_BACKENDS: usize = 16;
 
 id!(
-    /// A backend's position in the scheduler, which is also its priority. The last is the CPU.
+    /// A backend's position in the scheduler, which is also its priority. The caller's last is the CPU.
     BackendId,
     u8
 );
@@ -79,9 +79,19 @@ pub struct Backend {
     pub can_be_forced_in_place: bool,
 }
 
+/// A second queue on a device, for [streaming](super::stream) weights into an arena of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane {
+    pub backend: BackendId,
+    pub queue: QueueId,
+    pub arena: ArenaId,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Devices {
+    /// The caller's backends, then one for each lane. Nothing is placed on those.
     pub backends: Vec<Backend>,
+    pub lanes: Vec<Lane>,
     pub arenas: Vec<Arena>,
     /// What the ring's slots are made of.
     pub ring: Memory,
@@ -93,21 +103,32 @@ pub struct Devices {
     pub keep_inputs: bool,
 }
 
+/// How far ahead of its readers a lane may upload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Streaming {
+    /// The arena holds this many of the largest weight, but no more than about `memory` bytes.
+    pub slots: u8,
+    pub memory: u64,
+    /// A graph whose host weights are all smaller is not streamed: an event costs more than such an upload.
+    pub min_weight: u64,
+}
+
 /// The settings that shape a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// Whether there are slots to stage host memory in.
     pub slots: bool,
     pub in_place: InPlace,
+    pub streaming: Option<Streaming>,
 }
 
 impl Devices {
     pub fn ids(&self) -> impl Iterator<Item = BackendId> + use<> {
-        (0..self.backends.len()).map(BackendId::new)
+        (0..self.backends.len() - self.lanes.len()).map(BackendId::new)
     }
 
     pub fn cpu(&self) -> BackendId {
-        BackendId::new(self.backends.len() - 1)
+        BackendId::new(self.backends.len() - self.lanes.len() - 1)
     }
 
     pub fn queues(&self) -> BackendSet {

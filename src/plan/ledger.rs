@@ -1,9 +1,10 @@
 //! What one queue has in flight: which bytes its unfinished work reads and writes, and which events stand where.
 
 use super::ranges::{Span, Tick, TickMap};
+use crate::config::MAX_RING_DEPTH;
 
 /// How many events a queue has.
-pub const EVENTS: usize = 8;
+pub const EVENTS: usize = 12;
 
 id!(EventId, u8);
 
@@ -114,6 +115,11 @@ impl Ledger {
     /// Notes that `event` now stands behind all work so far.
     pub fn recorded(&mut self, event: EventId, ends_submission: bool) {
         self.recordings[event.index()] = Recording { tick: self.issued, ends_submission };
+        // The ring never waits for an older submission than this, and the other events must not run out.
+        if self.recordings.iter().filter(|recording| recording.ends_submission).count() > MAX_RING_DEPTH.into() {
+            let ends = self.recordings.iter_mut().filter(|recording| recording.ends_submission);
+            ends.min_by_key(|recording| recording.tick).into_iter().for_each(|oldest| oldest.ends_submission = false);
+        }
     }
 
     /// Makes room for work with this many spans, so that submitting it allocates nothing.

@@ -7,6 +7,7 @@ use super::Schedule;
 use super::devices::ArenaId;
 use super::graph::{Graph, TensorId, ids};
 use super::routing::Routing;
+use super::stream::look_ahead;
 
 pub type Time = u32;
 /// The death of a tensor that outlives the graph.
@@ -50,6 +51,7 @@ pub fn lifetimes(
     let mut tracker = Tracker { graph, routing, size_of, lives, now: 0 };
     tracker.walk(schedule);
     tracker.keep_survivors(keep_inputs);
+    routing.streamed.iter().for_each(|&(arena, limits)| look_ahead(&mut tracker.lives.items[arena], limits));
     graph.nodes().filter(|&node| graph.shape(node).op.can_run_in_place).for_each(|node| tracker.find_parents(node));
     tracker.lives
 }

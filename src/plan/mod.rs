@@ -2,7 +2,7 @@
 //!
 //! Planning has two halves, because backends get to reorder each split in between:
 //!
-//! 1. [`route`] decides what runs where and what must be copied: [`place`], then [`split`], then [`routing`].
+//! 1. [`route`] decides what runs where and what must be copied: [`place`], [`split`], [`routing`] and [`stream`].
 //! 2. [`Plan::new`] takes the final order and gives it memory ([`lifetimes`], [`reserve`]) and [`steps`].
 //!
 //! Each step declares the bytes that it reads and writes. No wait is written down: [`submit`] derives them from
@@ -61,6 +61,7 @@ pub mod routing;
 mod search;
 pub mod split;
 pub mod steps;
+mod stream;
 pub mod submit;
 #[cfg(test)]
 mod tests;
@@ -76,7 +77,11 @@ use steps::{Region, Steps};
 pub fn route(graph: &Graph, devices: &Devices, policy: Policy, oracle: &impl Oracle) -> Result<Routing, Unsupported> {
     let placement = place::place(graph, devices, oracle)?;
     let splits = split::split(graph, devices, &placement);
-    Ok(routing::connect(graph, devices, policy, placement, splits))
+    let mut routing = routing::connect(graph, devices, policy, placement, splits);
+    if let Some(limits) = policy.streaming {
+        stream::assign(graph, devices, limits, &mut routing);
+    }
+    Ok(routing)
 }
 
 /// What the backends made of the splits.

@@ -6,7 +6,7 @@
 //!
 //! A copy is good for one *version* of its source: a later write through any view of the same root outdates it.
 
-use super::devices::{ArenaId, BackendId, Devices, Memory, Policy, QueueId};
+use super::devices::{ArenaId, BackendId, Devices, Memory, Policy, QueueId, Streaming};
 use super::graph::{Graph, Storage, TensorId};
 use super::place::{Placement, memory_of, writes_out_of_reach};
 use super::split::{Split, SplitId};
@@ -105,6 +105,8 @@ pub struct Routing {
     pub copies: Vec<Transfer>,
     /// The caller's own host tensors that nothing may still be using when submit returns.
     pub volatile: Vec<TensorId>,
+    /// The arenas that weights are streamed into.
+    pub streamed: Vec<(ArenaId, Streaming)>,
 }
 
 impl Routing {

@@ -126,7 +126,11 @@ fn mark(steps: &mut [Step], routing: &Routing, devices: &Devices) {
         if let Some(queue) = step.queue.filter(|&queue| devices.backends[queue].events) {
             let wanted = match copy {
                 Some(copy) => {
-                    copy.early || matches!(copy.route, Route::Peer { .. }) || (reads_host && !next_reads_host)
+                    let ends_stream = devices.lanes.iter().any(|lane| lane.queue == queue) && next_queue != Some(queue);
+                    ends_stream
+                        || copy.early
+                        || matches!(copy.route, Route::Peer { .. })
+                        || (reads_host && !next_reads_host)
                 }
                 None => next_queue != Some(queue),
             };

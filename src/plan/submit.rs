@@ -273,14 +273,18 @@ impl<M: Machine> Submission<'_, M> {
         let queue = devices.queue(backend);
         // The callback may write the copy in any way. Queued writes are ordered like an upload, and blocking calls
         // wait by themselves while protection is on. Only a raw write needs the host to wait here.
+        let lane = step.queue.filter(|&lane| devices.lanes.iter().any(|known| known.queue == lane));
         match queue.filter(|_| self.protect && !devices.memory(backend).host) {
-            Some(queue) => self.order_upload(step, queue),
+            Some(queue) => lane.into_iter().chain([queue]).for_each(|queue| self.order_upload(step, queue)),
             None => devices.queues().iter().for_each(|queue| {
                 let unfinished = self.queues.machine.ledger(queue).last_unfinished();
                 unfinished.into_iter().for_each(|tick| self.queues.host_wait(queue, tick));
             }),
         }
-        self.attempt(step, queue, Command::Offer(id, split))
+        let outcome = self.attempt(step, queue, Command::Offer(id, split));
+        // The callback's uploads went to the lane, to the backend, or to both.
+        self.enter(step, lane.filter(|_| outcome != Outcome::Declined));
+        outcome
     }
 
     /// ggml promises that the copy follows the source's work and precedes the destination's later work, but not

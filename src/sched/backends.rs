@@ -1,42 +1,17 @@
 //! A scheduler's backends: their handles, and the plain description of them that the planner works from.
 
+use super::quirks::Quirks;
 use crate::alloc::intern;
+use crate::config::Choice;
 use crate::host::raw::{DEVICE_CPU, DEVICE_META, USAGE_WEIGHTS};
 use crate::host::{Backend, Buffer, BufferType, Tensor};
-use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, Memory, QueueId};
+use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, Lane, MAX_BACKENDS, Memory, QueueId};
 use crate::plan::graph::{Storage, TensorId};
 use crate::plan::place::Oracle;
-use crate::transfer::flight::Queue;
+use crate::transfer::flight::{self, Queue};
 use crate::{ensure, fatal};
 use std::cell::RefCell;
 use std::sync::Arc;
-
-/// How a family of backends departs from what ggml's interface suggests. Read in each backend's source.
-#[derive(Clone, Copy, Default)]
-pub struct Quirks {
-    /// `event_wait` orders nothing, or is invalid, for an event of another device.
-    local_events: bool,
-    /// Uploads may run on a transfer queue, which only an `event_wait` orders after the compute queue.
-    uploads_overtake: bool,
-    /// Each recording of an event holds a driver object until the host waits for that event.
-    pub events_pile_up: bool,
-    /// Kernels follow any pointer into pinned host memory.
-    reads_pinned: bool,
-}
-
-impl Quirks {
-    fn of(backend: Backend) -> Self {
-        let family = backend.required_device().registry().map(|registry| registry.to_string()).unwrap_or_default();
-        let plain = Self::default();
-        match family.as_str() {
-            "CUDA" | "ROCm" => Self { reads_pinned: true, ..plain },
-            "Vulkan" => Self { local_events: true, uploads_overtake: true, events_pile_up: true, ..plain },
-            "CANN" | "MTL" | "WebGPU" => Self { local_events: true, ..plain },
-            rpc if rpc.starts_with("RPC") => Self { local_events: true, ..plain },
-            _ => plain,
-        }
-    }
-}
 
 pub struct Member {
     pub backend: Backend,
@@ -47,6 +22,10 @@ pub struct Member {
 }
 
 impl Member {
+    fn new(backend: Backend, buft: BufferType) -> Self {
+        Self { backend, buft, quirks: Quirks::of(backend), queue: backend.is_async().then(|| Queue::of(backend)) }
+    }
+
     /// Whether its queue can upload to and download from `buft`. Backends assert on any type but their default.
     fn moves(&self, buft: BufferType) -> bool {
         let (device, slots) = (self.backend.required_device(), self.backend.vtable());
@@ -60,7 +39,10 @@ impl Member {
 }
 
 pub struct Backends {
+    /// The caller's, then the scheduler's own for the lanes.
     pub members: Vec<Member>,
+    /// How many are the caller's.
+    pub n_given: usize,
     pub devices: Devices,
     /// By arena.
     pub arena_types: Vec<BufferType>,
@@ -71,7 +53,7 @@ pub struct Backends {
 
 impl Backends {
     /// `choices` has 1 to 16 backends, each with its buffer type, or `None` for its default.
-    pub fn new(choices: &[(Backend, Option<BufferType>)], parallel: bool, op_offload: bool) -> Self {
+    pub fn new(choices: &[(Backend, Option<BufferType>)], parallel: bool, op_offload: bool, stream: Choice) -> Self {
         let last = choices[choices.len() - 1].0;
         ensure!(
             last.required_device().kind() == DEVICE_CPU,
@@ -83,30 +65,70 @@ impl Backends {
                 backend.required_device().supports_buffer_type(buft),
                 "backend {backend} does not support buffer type {buft}"
             );
-            Member { backend, buft, quirks: Quirks::of(backend), queue: backend.is_async().then(|| Queue::of(backend)) }
+            Member::new(backend, buft)
         };
         let members: Vec<_> = choices.iter().map(member).collect();
         let devices = Devices { op_offload, keep_inputs: parallel, ..Devices::default() };
         let mut backends = Self {
             ring_type: ring_type(&members),
+            n_given: members.len(),
             members,
             devices,
             arena_types: Vec::new(),
             kinds: RefCell::default(),
         };
+        let served: Vec<_> =
+            (0..choices.len()).map(BackendId::new).filter(|&id| backends.open_lane(id, stream)).collect();
         backends.describe();
+        let lanes = served.into_iter().zip((choices.len()..).map(BackendId::new));
+        backends.devices.lanes = lanes
+            .map(|(backend, queue)| Lane { backend, queue, arena: backends.devices.backends[queue].arena })
+            .collect();
         backends
     }
 
+    /// Adds a second backend on the device of `id`, if weights can be streamed to it.
+    fn open_lane(&mut self, id: BackendId, stream: Choice) -> bool {
+        let member = &self.members[id];
+        let (device, buft) = (member.backend.required_device(), member.buft);
+        let wanted = stream == Choice::On || (stream == Choice::Auto && member.quirks.streams_well);
+        let able = can_wait(member, member)
+            && !member.quirks.local_events
+            && member.moves(buft)
+            && device.vtable().init_backend.is_some();
+        if !wanted || !able || self.id(member.backend) != Some(id) || self.members.len() == MAX_BACKENDS {
+            return false;
+        }
+        // SAFETY: NULL asks for the default parameters.
+        let Some(lane) = unsafe { device.init(std::ptr::null()) }.filter(|&lane| self.id(lane).is_none()) else {
+            return false;
+        };
+        self.members.push(Member::new(lane, buft));
+        let usable = self.members.last().is_some_and(|lane| can_wait(&self.members[id], lane));
+        if !usable {
+            self.close_last_lane();
+        }
+        usable
+    }
+
+    fn close_last_lane(&mut self) {
+        if let Some(Member { backend, queue, .. }) = self.members.pop() {
+            flight::forget(backend);
+            drop(queue);
+            // SAFETY: the scheduler made this backend, and has just dropped its last handle on it.
+            unsafe { backend.free() }
+        }
+    }
+
     fn describe(&mut self) {
-        // An arena is a buffer type, and whether queues compute into it.
-        let mut arenas: Vec<(BufferType, bool)> = Vec::new();
-        let mut arena = |buft, queued| ArenaId::new(intern(&mut arenas, (buft, queued)));
-        let described = self.members.iter().map(|member| {
-            let queued = member.queue.is_some();
+        // An arena is a buffer type, whether queues work in it, and the lane that has it to itself.
+        let mut arenas: Vec<(BufferType, bool, Option<usize>)> = Vec::new();
+        let described = self.members.iter().enumerate().map(|(index, member)| {
+            let (queued, lane) = (member.queue.is_some(), Some(index).filter(|&index| index >= self.n_given));
+            let mut arena = |buft, queued| ArenaId::new(intern(&mut arenas, (buft, queued, lane)));
             devices::Backend {
                 arena: arena(member.buft, queued),
-                input_arena: arena(member.buft, queued && !member.buft.is_host()),
+                input_arena: arena(member.buft, queued && (lane.is_some() || !member.buft.is_host())),
                 queue: self.id(member.backend).filter(|_| queued),
                 events: member.queue.as_ref().is_some_and(|queue| queue.has_events()),
                 waits_on: self.those(|other| can_wait(member, other)),
@@ -116,10 +138,10 @@ impl Backends {
             }
         });
         self.devices.backends = described.collect();
-        self.arena_types = arenas.iter().map(|&(buft, _)| buft).collect();
+        self.arena_types = arenas.iter().map(|&(buft, ..)| buft).collect();
         self.devices.arenas = arenas
             .iter()
-            .map(|&(buft, queued)| Arena { memory: self.memory(buft), exposed: !queued && buft.is_host() })
+            .map(|&(buft, queued, _)| Arena { memory: self.memory(buft), exposed: !queued && buft.is_host() })
             .collect();
         self.devices.ring = self.memory(self.ring_type);
         let accepted_by = self.those(|member| member.queue.is_none() && member.buft.is_host());
@@ -132,7 +154,8 @@ impl Backends {
 
     fn memory(&self, buft: BufferType) -> Memory {
         let kind = intern(&mut self.kinds.borrow_mut(), buft) as u16;
-        let accepted_by = self.those(|member| member.backend.required_device().supports_buffer_type(buft));
+        let accepts = |&id: &BackendId| self.members[id].backend.required_device().supports_buffer_type(buft);
+        let accepted_by = (0..self.n_given).map(BackendId::new).filter(accepts).collect();
         Memory { kind, host: buft.is_host(), accepted_by, native_to: self.those(|member| member.moves(buft)) }
     }
 
@@ -163,6 +186,11 @@ impl Backends {
         (0..self.arena_types.len()).map(ArenaId::new).filter(move |&arena| first_user(arena) == Some(backend.index()))
     }
 
+    /// The arena that weights are streamed into for `backend`.
+    pub fn lane_arena(&self, backend: BackendId) -> Option<ArenaId> {
+        self.devices.lanes.iter().find(|lane| lane.backend == backend).map(|lane| lane.arena)
+    }
+
     /// Answers the planner's questions about `tensors`.
     pub fn oracle<'a>(&'a self, tensors: &'a [Tensor]) -> impl Oracle + 'a {
         struct Asker<'a>(&'a [Member], &'a [Tensor]);
@@ -176,6 +204,14 @@ impl Backends {
             }
         }
         Asker(&self.members, tensors)
+    }
+}
+
+impl Drop for Backends {
+    fn drop(&mut self) {
+        while self.members.len() > self.n_given {
+            self.close_last_lane();
+        }
     }
 }
 

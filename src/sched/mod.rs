@@ -10,6 +10,7 @@ mod explain;
 mod loaded;
 mod located;
 mod planner;
+mod quirks;
 mod rewrite;
 mod ring;
 mod run;
@@ -25,7 +26,7 @@ use crate::plan::memory::slot_layout;
 use crate::plan::reserve::Intent;
 use crate::plan::submit::{Ordered, Queues, Submission};
 use crate::transfer::flight;
-use crate::{ensure, error, fatal, info};
+use crate::{ensure, error, fatal, info, warning};
 use backends::Backends;
 use callbacks::Callbacks;
 use loaded::Loaded;
@@ -58,11 +59,12 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(choices: &[(Backend, Option<BufferType>)], parallel: bool, op_offload: bool) -> Self {
-        let backends = Backends::new(choices, parallel, op_offload);
+        let chosen = settings::from_environment();
+        let backends = Backends::new(choices, parallel, op_offload, chosen.stream.unwrap_or_default());
         Self {
             callbacks: Callbacks::default(),
             planner: RefCell::new(Planner::new(&backends)),
-            settings: Cell::new(Settings::from_environment(&backends.devices, parallel)),
+            settings: Cell::new(Settings::new(chosen, &backends.devices, parallel)),
             backends,
             assignments: RefCell::default(),
             last: RefCell::default(),
@@ -87,11 +89,12 @@ impl Scheduler {
     }
 
     pub fn synchronize(&self) {
-        self.backends.members.iter().for_each(|member| flight::synchronize(member.backend));
+        self.backends().for_each(flight::synchronize);
+        self.backends.devices.lanes.iter().for_each(|lane| self.backends.queue(lane.queue).drain());
     }
 
     pub fn backends(&self) -> impl ExactSizeIterator<Item = Backend> {
-        self.backends.members.iter().map(|member| member.backend)
+        self.backends.members[..self.backends.n_given].iter().map(|member| member.backend)
     }
 
     pub fn n_splits(&self) -> usize {
@@ -114,6 +117,11 @@ impl Scheduler {
 
     pub fn ring_size(&self) -> u64 {
         self.planner.borrow().ring.size()
+    }
+
+    pub fn stream_size(&self, backend: Backend) -> u64 {
+        let arena = self.backends.lane_arena(self.backends.required_id(backend));
+        arena.map_or(0, |arena| self.planner.borrow().workspace.size(arena))
     }
 
     pub fn set_ring_depth(&self, depth: i32) -> bool {
@@ -178,7 +186,11 @@ impl Scheduler {
     fn cut(&self, graph: Graph) -> Result<Cut, Error> {
         self.unload();
         let (mut planner, settings) = (self.planner.borrow_mut(), self.settings.get());
-        let policy = Policy { slots: settings.slots() > 0 && !planner.ring.starved, in_place: settings.in_place };
+        let policy = Policy {
+            slots: settings.slots() > 0 && !planner.ring.starved,
+            in_place: settings.in_place,
+            streaming: Some(settings.streaming).filter(|_| !planner.lanes_starved),
+        };
         let routed = planner.route(&self.backends, graph, policy, &self.assignments.borrow())?;
         explain::explain(settings.debug, &routed, &planner.numbering.tensors, &self.backends);
         self.last.replace(Some(routed.clone()));
@@ -210,8 +222,18 @@ impl Scheduler {
                 }
                 self.backends.queues().for_each(flight::Queue::drain);
             }
-            let Planner { workspace, ring, .. } = &mut *self.planner.borrow_mut();
-            workspace.commit(&plan.memory.packings, intent)?;
+            let Planner { workspace, ring, lanes_starved, .. } = &mut *self.planner.borrow_mut();
+            if let Err(failure) = workspace.commit(&plan.memory.packings, intent) {
+                // Streaming is a luxury: the graph is planned again without it, and its memory is given back.
+                let lanes = self.backends.devices.lanes.iter().map(|lane| lane.arena);
+                if cut.routed.routing.streamed.is_empty() && lanes.clone().all(|arena| workspace.size(arena) == 0) {
+                    return Err(failure);
+                }
+                warning!("{failure}: weights will not be streamed, to save the memory of their slots");
+                lanes.for_each(|arena| workspace.discard(arena));
+                *lanes_starved = true;
+                continue;
+            }
             // With no slot at all the graph is planned again, to be read where the caller has it.
             if ring.provide(&mut workspace.owned, plan.memory.slot_bytes, slots) {
                 return Ok((ScopeGuard::into_inner(cut), plan));
@@ -256,7 +278,7 @@ impl Scheduler {
     pub fn measure(&self, graph: Graph) -> Vec<u64> {
         let _busy = self.exclusive("measure a graph");
         self.drop_used_assignments();
-        self.planner.borrow_mut().ring.retry();
+        self.planner.borrow_mut().retry();
         let cut = self.cut(graph).unwrap_or_else(|failure| fatal!("cannot measure the graph: {failure}"));
         let cut = scopeguard::guard(cut, |cut| self.revert(&cut));
         self.mark_assignments_used();
@@ -270,7 +292,12 @@ impl Scheduler {
             .devices
             .ids()
             .map(|backend| {
-                self.backends.reported_arenas(backend).map(|arena| arenas[arena]).sum::<u64>() + ring(backend)
+                self.backends
+                    .reported_arenas(backend)
+                    .chain(self.backends.lane_arena(backend))
+                    .map(|arena| arenas[arena])
+                    .sum::<u64>()
+                    + ring(backend)
             })
             .collect()
     }
@@ -278,8 +305,9 @@ impl Scheduler {
     pub fn reserve(&self, graph: Graph) -> bool {
         let busy = self.exclusive("reserve a graph");
         self.synchronize();
-        self.planner.borrow_mut().ring.retry();
-        let ring_before = self.ring_size();
+        self.planner.borrow_mut().retry();
+        let (ring_before, streams_before): (_, Vec<_>) =
+            (self.ring_size(), self.backends().map(|backend| self.stream_size(backend)).collect());
         let Some((cut, _)) = logged(self.provide(graph, Intent::Reserve)) else { return false };
         self.revert(&cut);
         if self.ring_size() > ring_before {
@@ -289,6 +317,11 @@ impl Scheduler {
                 self.backends.ring_type,
                 mebibytes(self.ring_size())
             );
+        }
+        for (backend, _) in
+            self.backends().zip(streams_before).filter(|&(backend, before)| self.stream_size(backend) > before)
+        {
+            info!("{backend} slots for streamed weights: {:.2} MiB", mebibytes(self.stream_size(backend)));
         }
         drop(busy);
         self.reset();

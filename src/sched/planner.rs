@@ -76,6 +76,8 @@ pub struct Planner {
     pub numbering: Numbering,
     pub workspace: Workspace,
     pub ring: Ring,
+    /// Memory ran out, so plans do without streaming until the next reservation.
+    pub lanes_starved: bool,
     pub rewriter: Rewriter,
     cache: Cache<Routed>,
 }
@@ -98,9 +100,16 @@ impl Planner {
             numbering: Numbering::default(),
             workspace: Workspace::new(backends.arena_types.iter().copied()),
             ring: Ring::new(backends.ring_type),
+            lanes_starved: false,
             rewriter: Rewriter::default(),
             cache: Cache::default(),
         }
+    }
+
+    /// Lets the next plan ask again for the memory that earlier ones had to do without.
+    pub fn retry(&mut self) {
+        self.ring.retry();
+        self.lanes_starved = false;
     }
 
     /// Places the graph's nodes, and leaves the graph's tensors in the numbering.

@@ -11,6 +11,7 @@ use crate::plan::ledger::Ledger;
 use crate::plan::routing::{CopyId, Route, StageId};
 use crate::plan::split::SplitId;
 use crate::plan::submit::{Command, Machine, Outcome};
+use crate::transfer::detour::{self, Detour};
 use crate::transfer::{self, flight, parallel};
 use std::cell::{Cell, RefCell};
 use std::ops::DerefMut;
@@ -117,7 +118,13 @@ impl Runner<'_> {
         let offer = |graph| {
             self.callbacks.copy.get().is_some_and(|callback| callback.call(self.split_backend(split), from, to, graph))
         };
-        self.loaded.with_nodes(split, offer)
+        let backend = self.split_backend(split);
+        let lane = match self.loaded.cut.routed.routing.copies[id].route {
+            Route::Upload(queue) => Some(self.backend(queue)).filter(|_| queue.index() >= self.backends.n_given),
+            _ => None,
+        };
+        let detour = lane.map(|lane| Detour { from: backend, to: lane, weight: from, copy: to });
+        detour::during(detour, || self.loaded.with_nodes(split, offer))
     }
 
     fn compute(&self, split: SplitId) -> Outcome {

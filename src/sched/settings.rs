@@ -2,30 +2,46 @@
 
 use crate::config::{DEFAULT_RING_DEPTH, InPlace, MAX_RING_DEPTH, SchedSettings, Source};
 use crate::host::engine;
-use crate::plan::devices::Devices;
+use crate::plan::devices::{Devices, Streaming};
 use crate::warning;
+
+/// A layer's three feed-forward weights can be uploaded during its attention, with one slot to spare.
+const STREAM_SLOTS: u8 = 4;
+/// What the slots take is missing for resident layers, which decoding needs more.
+const STREAM_MEMORY: u64 = 512 << 20;
+const MIN_STREAMED_WEIGHT: u64 = 16 << 10;
+
+pub fn from_environment() -> SchedSettings {
+    let mut source = Source::environment();
+    let chosen = SchedSettings::read(&mut source);
+    source.warnings.iter().for_each(|message| warning!("{message}"));
+    chosen
+}
 
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub debug: u8,
     pub debug_realloc: u8,
     pub in_place: InPlace,
+    pub streaming: Streaming,
     ring_depth: u8,
     has_queues: bool,
 }
 
 impl Settings {
-    pub fn from_environment(devices: &Devices, parallel: bool) -> Self {
-        let mut source = Source::environment();
-        let chosen = SchedSettings::read(&mut source);
-        source.warnings.iter().for_each(|message| warning!("{message}"));
-        let queues = devices.queues().iter().count() as u8;
+    pub fn new(chosen: SchedSettings, devices: &Devices, parallel: bool) -> Self {
+        let queues = (devices.queues().iter().count() - devices.lanes.len()) as u8;
         // A pipeline is only full with one submission on each device.
         let depth = if parallel { queues.clamp(DEFAULT_RING_DEPTH, MAX_RING_DEPTH) } else { DEFAULT_RING_DEPTH };
         Self {
             debug: chosen.debug.unwrap_or(0),
             debug_realloc: chosen.debug_realloc.unwrap_or(engine().no_realloc.into()),
             in_place: chosen.in_place.unwrap_or_default(),
+            streaming: Streaming {
+                slots: chosen.stream_slots.unwrap_or(STREAM_SLOTS),
+                memory: chosen.stream_memory.map_or(STREAM_MEMORY, |bytes| bytes as u64),
+                min_weight: MIN_STREAMED_WEIGHT,
+            },
             ring_depth: depth,
             has_queues: queues > 0,
         }

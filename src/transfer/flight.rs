@@ -5,6 +5,7 @@
 //!
 //! No lock is held across a call to a backend.
 
+use super::detour;
 use crate::host::raw::Status;
 use crate::host::{Backend, Buffer, Event, Graph, Rows, Tensor, inside_backend};
 use crate::plan::ledger::{EVENTS, EventId, Ledger};
@@ -183,6 +184,14 @@ pub fn before_free(buffer: Buffer) {
     }
 }
 
+/// Whether unfinished work on `backend` would have to come before work that reads `read` and writes `write`.
+pub fn is_in_use(backend: Backend, read: Span, write: Span) -> bool {
+    tracked(backend).is_none_or(|queue| {
+        let ledger = queue.ledger();
+        ledger.conflict([read], [write]).or(ledger.undeclared()).is_some()
+    })
+}
+
 /// Notes a transfer that the engine queued. `spans` gives what it reads and what it writes.
 pub fn queued(backend: Backend, spans: impl FnOnce() -> (Span, Span)) {
     if let Some(queue) = tracked(backend) {
@@ -193,6 +202,7 @@ pub fn queued(backend: Backend, spans: impl FnOnce() -> (Span, Span)) {
 
 /// Notes work of the engine's whose bytes are unknown. It comes before the call, which may queue some and then throw.
 pub fn before_undeclared(backend: Backend) {
+    detour::rejoin(backend);
     if let Some(queue) = tracked(backend) {
         queue.ledger().issue_undeclared();
     }
@@ -211,6 +221,7 @@ pub fn compute_and_wait(backend: Backend, graph: Graph) -> Status {
 }
 
 pub fn synchronize(backend: Backend) {
+    detour::rejoin(backend);
     let queue = tracked(backend).map(|queue| {
         let issued = queue.ledger().issued();
         (queue, issued)

@@ -4,6 +4,7 @@
 //! queued one is entered in its queue's ledger, so that the scheduler can order its own steps against it.
 
 pub mod batch;
+pub mod detour;
 pub mod flight;
 pub mod parallel;
 
@@ -109,6 +110,7 @@ pub unsafe fn set_async(backend: Backend, tensor: Tensor, data: *const u8, rows:
     if rows.is_empty() {
         return;
     }
+    let backend = detour::route(backend, tensor, data, rows);
     // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
     unsafe {
         if backend.try_set_async(tensor, data, rows) {
@@ -127,6 +129,7 @@ pub unsafe fn get_async(backend: Backend, tensor: Tensor, data: *mut u8, rows: R
     if rows.is_empty() {
         return;
     }
+    detour::rejoin(backend);
     // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
     unsafe {
         if backend.try_get_async(tensor, data, rows) {
@@ -144,6 +147,8 @@ pub fn copy_async(source: Backend, target: Backend, from: Tensor, to: Tensor) {
     if from == to {
         return;
     }
+    detour::rejoin(source);
+    detour::rejoin(target);
     if target.try_copy_async(source, from, to) {
         // Either queue may carry the copy. The target's is the one that is sure to have passed it.
         flight::queued(target, || (span_of(from), span_of(to)));

@@ -126,6 +126,7 @@ fn of_case(reached: &mut Reached, trace: &Trace, case: &Case) {
             ("read in the slot", accepted.contains(&true)),
             ("forced read in the slot", accepted.contains(&false)),
             ("staged upload", copy(&|copy| copy.stage.is_some())),
+            ("streamed weights", !routing.streamed.is_empty()),
             ("early download", copy(&|copy| copy.early)),
             ("several chunks", case.addresses.iter().any(|address| matches!(address.base, Base::Chunk(_, 1..)))),
             ("reordered split", !case.schedule.order.is_sorted()),

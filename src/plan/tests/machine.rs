@@ -37,7 +37,7 @@ impl Recorder {
     pub fn new(rig: Rig, rng: Rng) -> Self {
         Self {
             devices: rig.devices(),
-            ledgers: rig.members.iter().map(|_| RefCell::default()).collect(),
+            ledgers: rig.devices().backends.iter().map(|_| RefCell::default()).collect(),
             bound: None,
             events: RefCell::default(),
             rng: RefCell::new(rng),
@@ -80,6 +80,11 @@ impl Recorder {
         };
         let memory = self.devices.memory(split.backend);
         let queue = self.devices.queue(split.backend).filter(|&queue| memory.native_to.has(queue));
+        // Its uploads take the detour to the lane, or stay on the backend that it was given.
+        let queue = match case.routing.copies[copy].route {
+            Route::Upload(lane) if lane > self.devices.cpu() && self.rng.borrow_mut().u8(..4) > 0 => Some(lane),
+            _ => queue,
+        };
         let route = queue.filter(|_| self.rng.borrow_mut().u8(..4) > 0).map_or(Route::Blocking, Route::Upload);
         // A blocking set waits by itself. Host memory may be written through its pointer, which does not.
         if route == Route::Blocking && !memory.host && self.rig.protect {

@@ -89,7 +89,7 @@ impl Model {
     /// Plans a graph, and makes the buffers that it needs.
     fn provide(&mut self, built: &Built, intent: Intent) -> (Rc<Case>, Plan) {
         let (graph, Recorder { rig, devices, rng, .. }) = (&built.graph, &self.machine);
-        let policy = Policy { slots: rig.slots > 0, in_place: rig.in_place };
+        let policy = Policy { slots: rig.slots > 0, in_place: rig.in_place, streaming: rig.streaming };
         let routing = route(graph, devices, policy, &Answers(rig, graph)).expect("the CPU supports every op");
         let schedule = if rig.optimizes {
             random_schedule(&mut rng.borrow_mut(), graph, &routing)

@@ -60,8 +60,9 @@ fn layouts_are_valid_and_never_larger_than_birth_order() {
 #[test]
 fn a_reserved_shape_never_grows_a_buffer() {
     for_each_seed(1500, |rng| {
-        // A backend that reorders differently each time would not give graphs of one shape.
-        let rig = Rig { optimizes: false, ..Rig::random(rng) };
+        // A backend that reorders differently each time would not give graphs of one shape. Nor would a limit on
+        // streamed weights: these graphs scale their weights, which an engine's do not.
+        let rig = Rig { optimizes: false, streaming: None, ..Rig::random(rng) };
         let (mut model, graphs) = random_setup(rng, &rig, 7);
         let (reserved, others) = graphs.split_first().expect("there are graphs");
         model.reserve(&reserved.build(MAX_SCALE));

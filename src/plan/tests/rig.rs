@@ -2,7 +2,7 @@
 
 use crate::config::{InPlace, MAX_RING_DEPTH};
 use crate::plan::check::trace::BufferType;
-use crate::plan::devices::{Arena, ArenaId, Backend, BackendId, BackendSet, Devices, Memory};
+use crate::plan::devices::{Arena, ArenaId, Backend, BackendId, BackendSet, Devices, Lane, Memory, Streaming};
 use crate::plan::pack::Rules;
 use fastrand::Rng;
 
@@ -102,6 +102,8 @@ pub struct Rig {
     pub copy_callback: bool,
     /// Backends reorder their splits, and add allocation dependencies.
     pub optimizes: bool,
+    /// Each device that can have a lane has one.
+    pub streaming: Option<Streaming>,
 }
 
 impl Rig {
@@ -121,6 +123,7 @@ impl Rig {
             declines: 0,
             copy_callback: false,
             optimizes: false,
+            streaming: None,
         }
     }
 
@@ -149,11 +152,28 @@ impl Rig {
             *ty = BufferType { rules: Rules { alignment: 1 << rng.u8(..4), max_chunk }, padding };
             *host |= rng.u8(..6) == 0;
         }
+        rig.streaming = rng.bool().then(|| Streaming { slots: rng.u8(2..6), memory: rng.u64(16..400), min_weight: 1 });
         rig
     }
 
+    /// The devices that have a lane.
+    fn streamers(&self) -> impl Iterator<Item = Member> + Clone {
+        let able = |&(at, member): &(usize, Member)| {
+            member.identity == at && member.queued && member.events && member.moves == Some(member.computes_in)
+        };
+        self.members
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(able)
+            .map(|(_, member)| member)
+            .filter(|_| self.streaming.is_some())
+    }
+
+    /// Among the members and their lanes.
     fn those(&self, wanted: impl Fn(&Member) -> bool) -> BackendSet {
-        (0..self.members.len()).map(BackendId::new).filter(|&id| wanted(&self.members[id])).collect()
+        let all = self.members.iter().copied().chain(self.streamers()).enumerate();
+        all.filter(|(_, member)| wanted(member)).map(|(at, _)| BackendId::new(at)).collect()
     }
 
     pub fn memory(&self, kind: u16) -> Memory {
@@ -164,7 +184,7 @@ impl Rig {
         Memory {
             kind,
             host,
-            accepted_by: self.those(accepts),
+            accepted_by: self.those(accepts).iter().filter(|id| id.index() < self.members.len()).collect(),
             native_to: self.those(|member| member.moves == Some(kind)),
         }
     }
@@ -187,11 +207,19 @@ impl Rig {
             uploads_overtake: member.uploads_overtake,
             can_be_forced_in_place: member.can_be_forced && self.ring_memory == PINNED,
         };
-        let backends = self.members.iter().map(describe).collect();
+        let mut backends: Vec<_> = self.members.iter().map(describe).collect();
+        let mut lanes = Vec::new();
+        for member in self.streamers() {
+            let (queue, arena) = (BackendId::new(backends.len()), ArenaId::new(arenas.len()));
+            lanes.push(Lane { backend: BackendId::new(member.identity), queue, arena });
+            backends.push(Backend { arena, input_arena: arena, queue: Some(queue), ..backends[member.identity] });
+            arenas.push((member.computes_in, true));
+        }
         let arenas = arenas.iter().map(|&(kind, queued)| (self.memory(kind), queued));
         let accepted_by = self.those(|member| !member.queued && is_host(member));
         Devices {
             backends,
+            lanes,
             arenas: arenas.map(|(memory, queued)| Arena { memory, exposed: memory.host && !queued }).collect(),
             ring: self.memory(self.ring_memory),
             bare: Memory { kind: u16::MAX, host: true, accepted_by, native_to: BackendSet::default() },

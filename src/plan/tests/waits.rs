@@ -2,12 +2,12 @@
 
 use super::builder::{Builder, Built};
 use super::model::Model;
-use super::rig::{Member, Rig};
+use super::rig::{Member, PLAIN, Rig};
 use super::runs::assert_sound;
 use crate::config::MAX_RING_DEPTH;
 use crate::plan::check::trace::Event;
-use crate::plan::devices::BackendId;
-use crate::plan::graph::OpTraits;
+use crate::plan::devices::{BackendId, Streaming};
+use crate::plan::graph::{OpTraits, Storage};
 use crate::plan::submit::Command;
 use fastrand::Rng;
 
@@ -89,4 +89,28 @@ fn a_split_that_the_host_awaits_anyway_needs_no_slot() {
     let mut model = allocated(Rig::with(&[Member::integrated(0)]), &[0, 1]);
     assert_eq!(waits_of_submit(&mut model, false), (1, 0));
     assert_eq!(model.machine.bound().case.routing.stages, []);
+}
+
+#[test]
+fn streamed_uploads_run_ahead_by_the_number_of_slots() {
+    const WEIGHTS: usize = 12;
+    for slots in 2..6 {
+        let streaming = Some(Streaming { slots, memory: u64::MAX, min_weight: 1 });
+        let mut model = Model::new(Rig { streaming, ..Rig::with(&[Member::discrete(0)]) }, Rng::with_seed(0));
+        let storage = Storage::Buffer { memory: model.machine.rig.memory(PLAIN), weights: true };
+        let (mut builder, mut previous) = (Builder::default(), None);
+        for _ in 0..WEIGHTS {
+            let weight = builder.leaf(64, Some(model.give(storage, 64)));
+            let sources: Vec<_> = [weight].into_iter().chain(previous).collect();
+            let node = builder.node(OpTraits::default(), 8, &sources);
+            builder.drafts[node].assigned = Some(BackendId(0));
+            previous = Some(node);
+        }
+        model.allocate(&builder.build(1));
+        // Each split waits for its weight. An upload waits for a split only once the slots have all been used.
+        assert_eq!(waits_of_submit(&mut model, false), (0, 2 * WEIGHTS - usize::from(slots)));
+        assert_eq!(waits_of_submit(&mut model, false).0, 0);
+        let sizes = model.buffers.iter().filter(|buffer| buffer.owned).map(|buffer| buffer.size);
+        assert_eq!(sizes.max(), Some(64 * u64::from(slots)));
+    }
 }

@@ -1,0 +1,33 @@
+//! How each family of backends departs from what ggml's interface suggests. Read in each backend's source.
+
+use crate::host::Backend;
+
+#[derive(Clone, Copy, Default)]
+pub struct Quirks {
+    /// `event_wait` orders nothing, or is invalid, for an event of another backend.
+    pub local_events: bool,
+    /// Uploads may run on a transfer queue, which only an `event_wait` orders after the compute queue.
+    pub uploads_overtake: bool,
+    /// Each recording of an event holds a driver object until the host waits for that event.
+    pub events_pile_up: bool,
+    /// Kernels follow any pointer into pinned host memory.
+    pub reads_pinned: bool,
+    /// A second backend on the same device has been shown to be a right and faster way to upload.
+    pub streams_well: bool,
+}
+
+impl Quirks {
+    pub fn of(backend: Backend) -> Self {
+        let family = backend.required_device().registry().map(|registry| registry.to_string()).unwrap_or_default();
+        let plain = Self::default();
+        match family.as_str() {
+            "CUDA" => Self { reads_pinned: true, streams_well: true, ..plain },
+            "ROCm" => Self { reads_pinned: true, ..plain },
+            "SIM" => Self { streams_well: true, ..plain },
+            "Vulkan" => Self { local_events: true, uploads_overtake: true, events_pile_up: true, ..plain },
+            "CANN" | "MTL" | "WebGPU" => Self { local_events: true, ..plain },
+            rpc if rpc.starts_with("RPC") => Self { local_events: true, ..plain },
+            _ => plain,
+        }
+    }
+}
