@@ -6,7 +6,7 @@
 //!
 //! A copy is good for one *version* of its source: a later write through any view of the same root outdates it.
 
-use super::devices::{ArenaId, BackendId, Devices, Memory, Policy, QueueId};
+use super::devices::{ArenaId, BackendId, Devices, Memory, Policy, QueueId, Streaming};
 use super::graph::{Graph, Storage, TensorId};
 use super::place::{Placement, memory_of, writes_out_of_reach};
 use super::split::{Split, SplitId};
@@ -107,6 +107,8 @@ pub struct Routing {
     pub volatile: Vec<TensorId>,
     /// Roots that only their size keeps out of the slot. A smaller graph of this shape may stage them.
     pub oversized: FxHashSet<TensorId>,
+    /// The arenas that weights are streamed into.
+    pub streamed: Vec<(ArenaId, Streaming)>,
 }
 
 impl Routing {
