@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::linear::alignment_of;
+use crate::host::quirks::Quirks;
 use crate::host::raw::{STATUS_SUCCESS, USAGE_COMPUTE};
 use crate::host::{Buffer, BufferType, Tensor};
 use crate::plan::Schedule;
@@ -92,7 +93,8 @@ pub struct Workspace {
 impl Workspace {
     pub fn new(bufts: impl Iterator<Item = BufferType>) -> Self {
         let arena = |buft: BufferType| {
-            let rules = Rules { alignment: alignment_of(buft) as u64, max_chunk: buft.max_size() as u64 };
+            let any_order = buft.is_host() || buft.device().is_none_or(|device| Quirks::of(device).respects_lifetimes);
+            let rules = Rules { alignment: alignment_of(buft) as u64, max_chunk: buft.max_size() as u64, any_order };
             Arena { buft, chunks: Vec::new(), reservation: Reservation::new(rules) }
         };
         Self { arenas: bufts.map(arena).collect(), owned: Owned::default() }

@@ -55,6 +55,7 @@ pub mod layout;
 mod numbering;
 pub mod ops;
 mod pool;
+pub mod quirks;
 pub mod raw;
 pub mod report;
 mod snapshot;

@@ -16,6 +16,8 @@ pub struct Rules {
     pub alignment: u64,
     /// The most bytes of a chunk, unless one tensor is larger.
     pub max_chunk: u64,
+    /// Its kernels are right in any layout that keeps live tensors apart, and not only in birth order.
+    pub any_order: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

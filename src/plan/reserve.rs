@@ -68,7 +68,7 @@ impl Reservation {
             return packing.clone();
         }
         let mut layout = in_birth_order(items, self.rules);
-        if !layout.fits(&room) && (intent == Intent::Reserve || !self.promises.is_empty()) {
+        if self.rules.any_order && !layout.fits(&room) && (intent == Intent::Reserve || !self.promises.is_empty()) {
             layout = tighter(items, self.rules, layout.total()).unwrap_or(layout);
         }
         Rc::new(Packing { items: items.to_vec(), layout })

@@ -1,8 +1,8 @@
 //! A scheduler's backends: their handles, and the plain description of them that the planner works from.
 
-use super::quirks::Quirks;
 use crate::alloc::intern;
 use crate::config::Choice;
+use crate::host::quirks::Quirks;
 use crate::host::raw::{DEVICE_CPU, DEVICE_META, USAGE_WEIGHTS};
 use crate::host::{Backend, Buffer, BufferType, Tensor};
 use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, Lane, MAX_BACKENDS, Memory, QueueId};
@@ -23,7 +23,12 @@ pub struct Member {
 
 impl Member {
     fn new(backend: Backend, buft: BufferType) -> Self {
-        Self { backend, buft, quirks: Quirks::of(backend), queue: backend.is_async().then(|| Queue::of(backend)) }
+        Self {
+            backend,
+            buft,
+            quirks: Quirks::of(backend.required_device()),
+            queue: backend.is_async().then(|| Queue::of(backend)),
+        }
     }
 
     /// Whether its queue can upload to and download from `buft`. Backends assert on any type but their default.

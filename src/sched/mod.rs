@@ -10,7 +10,6 @@ mod explain;
 mod loaded;
 mod located;
 mod planner;
-mod quirks;
 mod rewrite;
 mod ring;
 mod run;

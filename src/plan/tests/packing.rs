@@ -45,13 +45,19 @@ fn layouts_are_valid_and_never_larger_than_birth_order() {
     let mut improved = 0;
     let enough = for_each_seed(1500, |rng| {
         let alignment = 1 << rng.u8(..6);
-        let rules = Rules { alignment, max_chunk: if rng.bool() { u64::MAX } else { rng.u64(1..80 * alignment) } };
+        let rules = Rules {
+            any_order: true,
+            alignment,
+            max_chunk: if rng.bool() { u64::MAX } else { rng.u64(1..80 * alignment) },
+        };
         let items = random_items(rng, alignment);
         let plain = in_birth_order(&items, rules);
         let searched = Reservation::new(rules).arrange(&items, &[], Intent::Reserve);
         assert_valid(&items, &plain, rules);
         assert_valid(&items, &searched.layout, rules);
         assert!(searched.layout.total() <= plain.total());
+        let unsearched = Reservation::new(Rules { any_order: false, ..rules }).arrange(&items, &[], Intent::Reserve);
+        assert_eq!(unsearched.layout, plain);
         improved += usize::from(searched.layout.total() < plain.total());
     });
     assert!(!enough || improved >= 300, "the search improved only {improved} layouts");

@@ -112,7 +112,10 @@ impl Rig {
         let kinds = usize::from(FIRST_OWN) + devices.len();
         Self {
             members: [devices, &[Member::on_host(devices.len(), PINNED)]].concat(),
-            types: vec![BufferType { rules: Rules { alignment: 4, max_chunk: u64::MAX }, padding: 0 }; kinds],
+            types: vec![
+                BufferType { rules: Rules { alignment: 4, max_chunk: u64::MAX, any_order: true }, padding: 0 };
+                kinds
+            ],
             is_host: (0..kinds).map(|kind| kind < usize::from(FIRST_OWN)).collect(),
             ring_memory: PINNED,
             slots: 2,
@@ -149,7 +152,10 @@ impl Rig {
         for (ty, host) in rig.types.iter_mut().zip(&mut rig.is_host) {
             let max_chunk = if rng.u8(..3) == 0 { rng.u64(8..96) } else { u64::MAX };
             let padding = if *host { 0 } else { rng.u64(..6) };
-            *ty = BufferType { rules: Rules { alignment: 1 << rng.u8(..4), max_chunk }, padding };
+            *ty = BufferType {
+                rules: Rules { alignment: 1 << rng.u8(..4), max_chunk, any_order: rng.u8(..4) > 0 },
+                padding,
+            };
             *host |= rng.u8(..6) == 0;
         }
         rig.streaming = rng.bool().then(|| Streaming { slots: rng.u8(2..6), memory: rng.u64(16..400), min_weight: 1 });

@@ -1,6 +1,6 @@
 //! How each family of backends departs from what ggml's interface suggests. Read in each backend's source.
 
-use crate::host::Backend;
+use super::Device;
 
 #[derive(Clone, Copy, Default)]
 pub struct Quirks {
@@ -14,16 +14,19 @@ pub struct Quirks {
     pub reads_pinned: bool,
     /// A second backend on the same device has been shown to be a right and faster way to upload.
     pub streams_well: bool,
+    /// No kernel touches a tensor outside its lifetime in the graph. GPU backends fuse nodes, and CUDA's results have
+    /// been seen to race in a layout that respects every lifetime but that stock's allocator would not make.
+    pub respects_lifetimes: bool,
 }
 
 impl Quirks {
-    pub fn of(backend: Backend) -> Self {
-        let family = backend.required_device().registry().map(|registry| registry.to_string()).unwrap_or_default();
+    pub fn of(device: Device) -> Self {
+        let family = device.registry().map(|registry| registry.to_string()).unwrap_or_default();
         let plain = Self::default();
         match family.as_str() {
             "CUDA" => Self { reads_pinned: true, streams_well: true, ..plain },
             "ROCm" => Self { reads_pinned: true, ..plain },
-            "SIM" => Self { streams_well: true, ..plain },
+            "SIM" => Self { streams_well: true, respects_lifetimes: true, ..plain },
             "Vulkan" => Self { local_events: true, uploads_overtake: true, events_pile_up: true, ..plain },
             "CANN" | "MTL" | "WebGPU" => Self { local_events: true, ..plain },
             rpc if rpc.starts_with("RPC") => Self { local_events: true, ..plain },
