@@ -6,7 +6,16 @@ import zlib
 import pytest
 
 from .harness import NO_GRAPH_REUSE, Side
-from .workloads import COMMON, DEVICES, GROWING, HOST_EXPERTS, RARER, RESIDENT
+from .workloads import (
+    COMMON,
+    DEVICES,
+    EXPERT_CACHE,
+    GROWING,
+    HOST_EXPERTS,
+    HOST_FEED_FORWARD,
+    RARER,
+    RESIDENT,
+)
 
 ASYNC_UPLOADS = ("FERRY_SIM_HOST_COPIES", "on")
 
@@ -82,6 +91,24 @@ def test_unusual_devices(engine, trait, work, devices):
 def test_ring_settings(engine, devices, name, value):
     settings = {**engine.simulated(devices), name: value}
     assert matches_stock(engine, RESIDENT.command(engine, devices), devices, settings)
+
+
+@pytest.mark.parametrize("work", [HOST_EXPERTS, HOST_FEED_FORWARD, EXPERT_CACHE], ids=str)
+@pytest.mark.parametrize(
+    ("name", "value", "streamed"),
+    [
+        ("FERRY_STREAM", "off", False),
+        ("FERRY_STREAM_MEMORY", "1 KiB", False),
+        ("FERRY_STREAM_SLOTS", "2", True),
+        ("FERRY_STREAM_SLOTS", "16", True),
+    ],
+)
+def test_stream_settings(engine, work, name, value, streamed, seed):
+    command = work.command(engine, "discrete")
+    settings = {**engine.simulated("discrete", "random", seed=seed), name: value}
+    run = engine.run(Side.FERRY, command, {**settings, "FERRY_LOG": "info"})
+    assert ("slots for streamed weights" in run.stderr) == streamed
+    assert run.records[0]["hash"] == stock_hash(engine, tuple(command), "discrete", ())
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,15 @@ RESIDENT = Workload("resident", "tiny")
 PARTIAL = Workload("partial-offload", "tiny", {"gpu_layers": 3})
 HOST_EXPERTS = Workload("host-experts", "tiny-moe", {"on_host": "_exps"})
 GROWING = Workload("growing-batches", "tiny", {"prompt": 64, "steps": 8, "growth": 11})
+EXPERT_CACHE = Workload("expert-cache", "tiny-moe", {"on_host": "_exps", "expert_cache": 4 << 20})
+HOST_FEED_FORWARD = Workload(
+    "host-feed-forward", "tiny", {"on_host": "ffn_(up|down|gate)", "load": "none"}
+)
 COMMON = [RESIDENT, PARTIAL, HOST_EXPERTS]
 RARER = [
     GROWING,
     Workload("resident-experts", "tiny-moe"),
-    Workload("expert-cache", "tiny-moe", {"on_host": "_exps", "expert_cache": 4 << 20}),
-    Workload("host-feed-forward", "tiny", {"on_host": "ffn_(up|down|gate)", "load": "none"}),
+    EXPERT_CACHE,
+    HOST_FEED_FORWARD,
     Workload("no-layers-offloaded", "tiny", {"gpu_layers": 0}),
 ]
