@@ -2,7 +2,7 @@
 //!
 //! Planning has two halves, because backends get to reorder each split in between:
 //!
-//! 1. [`route`] decides what runs where and what must be copied: [`place`], [`split`], [`routing`] and [`stream`].
+//! 1. [`route`] decides what runs where and what must be copied: [`place`], [`split`], [`connect`] and [`stream`].
 //! 2. [`Plan::new`] takes the final order and gives it memory ([`lifetimes`], [`reserve`]) and [`steps`].
 //!
 //! Each step declares the bytes that it reads and writes. No wait is written down: [`submit`] derives them from
@@ -48,6 +48,7 @@ macro_rules! id {
 
 #[cfg(test)]
 mod check;
+mod connect;
 pub mod devices;
 pub mod graph;
 pub mod ledger;
@@ -77,7 +78,7 @@ use steps::{Region, Steps};
 pub fn route(graph: &Graph, devices: &Devices, policy: Policy, oracle: &impl Oracle) -> Result<Routing, Unsupported> {
     let placement = place::place(graph, devices, oracle)?;
     let splits = split::split(graph, devices, &placement);
-    let mut routing = routing::connect(graph, devices, policy, placement, splits);
+    let mut routing = connect::connect(graph, devices, policy, placement, splits);
     if let Some(limits) = policy.streaming {
         stream::assign(graph, devices, limits, &mut routing);
     }
