@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod sim;
+pub mod transfer;
 
 use std::ops::RangeInclusive;
 

@@ -15,6 +15,10 @@ mod buffer;
 
 mod transfer;
 
+mod memory;
+
+mod driver;
+
 mod host;
 
 mod plan;

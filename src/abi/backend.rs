@@ -39,7 +39,7 @@ pub extern "C-unwind" fn ggml_backend_get_default_buffer_type(backend: ggml_back
 
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_buffer(backend: ggml_backend_t, size: usize) -> ggml_backend_buffer_t {
-    entry(|| arg!(backend).default_buffer_type().allocate(size))
+    entry(|| crate::buffer::allocate(arg!(backend).default_buffer_type(), size))
 }
 
 #[unsafe(no_mangle)]

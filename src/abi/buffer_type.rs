@@ -3,7 +3,7 @@
 use super::types::*;
 use super::{count, entry};
 use crate::alloc::linear;
-use crate::buffer::cpu;
+use crate::buffer::{self, cpu};
 use crate::host::engine;
 use std::ffi::{c_char, c_int};
 
@@ -17,7 +17,7 @@ pub extern "C-unwind" fn ggml_backend_buft_alloc_buffer(
     buft: ggml_backend_buffer_type_t,
     size: usize,
 ) -> ggml_backend_buffer_t {
-    entry(|| arg!(buft).allocate(size))
+    entry(|| buffer::allocate(arg!(buft), size))
 }
 
 #[unsafe(no_mangle)]

@@ -88,7 +88,7 @@ fn allocate_runs(buft: BufferType, tensors: &[Tensor]) -> Result<Vec<Buffer>, Er
         parts.into_iter().for_each(|part| unsafe { buffer::free(part) });
     });
     for (run, bytes) in runs(buft, tensors) {
-        let part = buft.allocate(bytes).ok_or(Error::OutOfMemory { buft, bytes: bytes as u64 })?;
+        let part = buffer::allocate(buft, bytes).ok_or(Error::OutOfMemory { buft, bytes: bytes as u64 })?;
         parts.push(part);
         let mut linear = Linear::new(part);
         for &tensor in &tensors[run] {

@@ -59,7 +59,7 @@ extern "C-unwind" fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
     Some(Buffer::new(buft, &BufferVtable { free_buffer: Some(free), ..vtable() }, data, size))
 }
 
-fn vtable() -> BufferVtable {
+pub(super) fn vtable() -> BufferVtable {
     BufferVtable {
         get_base: Some(base),
         memset_tensor: Some(memset),

@@ -2,17 +2,26 @@
 
 pub mod cpu;
 pub mod multi;
+mod pinned;
 
-use crate::host::Buffer;
 use crate::host::raw::Usage;
-use crate::transfer::flight;
+use crate::host::{Buffer, BufferType};
+use crate::transfer::{flight, link};
+
+/// A buffer of `size` bytes, from Ferry where it has a faster way to the same memory, or else from the backend.
+pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
+    pinned::allocate(buft, size).or_else(|| buft.allocate(size))
+}
 
 /// # Safety
 /// Neither the buffer nor a tensor in it may be accessed afterwards.
 pub unsafe fn free(buffer: Buffer) {
     flight::before_free(buffer);
-    // SAFETY: the caller's promise.
-    unsafe { buffer.free() }
+    // SAFETY: the caller's promise, and the work that used the buffer is complete.
+    unsafe {
+        link::unlock(buffer);
+        buffer.free()
+    }
 }
 
 pub fn clear(buffer: Buffer, value: u8) {

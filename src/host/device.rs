@@ -2,7 +2,7 @@
 
 use super::raw::{DeviceProps, DeviceType, DeviceVtable, RawDevice, RawRegistry, RegistryVtable};
 use super::{Backend, Buffer, BufferType, Event, Tensor};
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::fmt;
 
 handle!(Device, RawDevice);
@@ -117,6 +117,12 @@ impl Registry {
     pub fn name(self) -> *const c_char {
         // SAFETY: the object's own slot, called on the live object.
         unsafe { required!(self.vtable(), get_name)(self) }
+    }
+
+    pub fn is_named(self, wanted: &CStr) -> bool {
+        let name = if self.vtable().get_name.is_some() { self.name() } else { std::ptr::null() };
+        // SAFETY: the name is a C string that lives as long as the registry.
+        !name.is_null() && unsafe { CStr::from_ptr(name) } == wanted
     }
 
     pub fn device_count(self) -> usize {

@@ -11,7 +11,7 @@ use crate::plan::ledger::Ledger;
 use crate::plan::routing::{CopyId, Route, StageId};
 use crate::plan::split::SplitId;
 use crate::plan::submit::{Command, Machine, Outcome};
-use crate::transfer::{self, flight, parallel};
+use crate::transfer::{self, flight, link, parallel};
 use std::cell::{Cell, RefCell};
 use std::ops::DerefMut;
 
@@ -93,15 +93,18 @@ impl Runner<'_> {
     fn copy(&self, id: CopyId, route: Route) -> bool {
         let (from, to) = self.ends(id);
         let whole = Rows::one(0, from.nbytes());
+        if self.loaded.cut.routed.routing.copies[id].host_weight {
+            link::expect_upload(from, to);
+        }
         match route {
             Route::Upload(queue) => {
                 let (device, cpu) = (self.backend(queue), self.backend(self.backends.devices.cpu()));
                 // SAFETY: both tensors have these bytes, and the ledger keeps the source intact until they are read.
-                let queued = unsafe { device.try_set_async(to, from.data(), whole) };
+                let queued = unsafe { link::upload(device, to, from.data(), whole) };
                 queued || (from.buffer().is_some() && device.try_copy_async(cpu, from, to))
             }
             // SAFETY: both tensors have these bytes, and the ledger keeps others off the target until they are written.
-            Route::Download(queue) => unsafe { self.backend(queue).try_get_async(from, to.data(), whole) },
+            Route::Download(queue) => unsafe { link::download(self.backend(queue), from, to.data(), whole) },
             Route::Peer { from: source, to: target } => {
                 self.backend(target).try_copy_async(self.backend(source), from, to)
             }
@@ -114,6 +117,7 @@ impl Runner<'_> {
 
     fn offer(&self, id: CopyId, split: SplitId) -> bool {
         let (from, to) = self.ends(id);
+        link::expect_upload(from, to);
         let offer = |graph| {
             self.callbacks.copy.get().is_some_and(|callback| callback.call(self.split_backend(split), from, to, graph))
         };

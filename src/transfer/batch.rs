@@ -1,7 +1,7 @@
 //! Many transfers in one call. Each buffer type gets its share as one batch, if it takes batches.
 
 use super::flight::{self, span_of, span_within};
-use super::{check, check_layouts};
+use super::{check, check_layouts, link};
 use crate::host::{Buffer, BufferType, Rows, Tensor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,22 +33,34 @@ fn by_buffer_type<T>(items: impl Iterator<Item = T>, tensor: impl Fn(&T) -> Tens
     groups
 }
 
-/// The pieces as one 2D transfer, if they are equal runs of one tensor at even steps.
-fn as_rows(pieces: &[Piece]) -> Option<Rows> {
+/// The longest start of `pieces`, which is not empty, that is one 2D transfer: equal runs of one tensor at even steps.
+fn leading_rows(pieces: &[Piece]) -> Rows {
+    let Piece { offset, size, .. } = pieces[0];
     let steps = |pair: &[Piece]| {
         let alike = pair[0].tensor == pair[1].tensor && pair[0].size == pair[1].size;
         pair[1]
             .offset
             .checked_sub(pair[0].offset)
             .zip(pair[1].host.addr().checked_sub(pair[0].host.addr()))
-            .filter(|_| alike)
+            // Drivers refuse a 2D copy whose rows overlap.
+            .filter(|&(in_tensor, on_host)| alike && size <= in_tensor.min(on_host))
     };
-    let (tensor_stride, host_stride) = steps(pieces.get(..2)?)?;
-    let Piece { offset, size, .. } = pieces[0];
-    // Drivers refuse a 2D copy whose rows overlap.
-    let even = size <= tensor_stride.min(host_stride)
-        && pieces.windows(2).all(|pair| steps(pair) == Some((tensor_stride, host_stride)));
-    even.then_some(Rows { offset, size, count: pieces.len(), tensor_stride, host_stride })
+    let Some((tensor_stride, host_stride)) = pieces.get(..2).and_then(steps) else { return Rows::one(offset, size) };
+    let count = 1 + pieces.windows(2).take_while(|pair| steps(pair) == Some((tensor_stride, host_stride))).count();
+    Rows { offset, size, count, tensor_stride, host_stride }
+}
+
+/// The pieces as one 2D transfer, if they are one.
+fn as_rows(pieces: &[Piece]) -> Option<Rows> {
+    Some(leading_rows(pieces)).filter(|rows| rows.count == pieces.len())
+}
+
+/// Cuts `pieces` into 2D transfers.
+pub(super) fn runs(mut pieces: &[Piece]) -> impl Iterator<Item = (&[Piece], Rows)> {
+    std::iter::from_fn(move || {
+        let rows = (!pieces.is_empty()).then(|| leading_rows(pieces))?;
+        Some((pieces.split_off(..rows.count)?, rows))
+    })
 }
 
 /// # Safety
@@ -74,7 +86,12 @@ pub unsafe fn transfer(direction: Direction, pieces: impl Iterator<Item = Piece>
             }
         }
     };
-    for (buffer, group) in groups {
+    for (buffer, mut group) in groups {
+        // SAFETY: the pieces were checked above, and the caller vouches for the host bytes.
+        let _copying = unsafe { link::take_from_batch(buffer, direction, &mut group) };
+        if group.is_empty() {
+            continue;
+        }
         let vtable = buffer.vtable();
         if let Some(slot) = if direction == Direction::Set { vtable.set_tensor_n } else { vtable.get_tensor_n } {
             let (tensors, hosts, offsets, sizes): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =

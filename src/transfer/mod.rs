@@ -5,7 +5,16 @@
 
 pub mod batch;
 pub mod flight;
+mod lane;
+pub mod link;
+mod locks;
 pub mod parallel;
+pub mod pinned;
+mod ring;
+mod router;
+#[cfg(test)]
+mod tests;
+mod trial;
 
 use crate::ensure;
 use crate::host::{Backend, Rows, Tensor};
@@ -34,7 +43,7 @@ pub unsafe fn set(tensor: Tensor, data: *const u8, rows: Rows) {
         check(tensor, rows, "write");
         flight::before_write(|| span_within(tensor, rows));
         // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
-        unsafe { buffer.set(tensor, data, rows) }
+        unsafe { link::set(buffer, tensor, data, rows) }
     }
 }
 
@@ -46,7 +55,7 @@ pub unsafe fn get(tensor: Tensor, data: *mut u8, rows: Rows) {
         check(tensor, rows, "read");
         flight::before_read(|| span_within(tensor, rows));
         // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
-        unsafe { buffer.get(tensor, data, rows) }
+        unsafe { link::get(buffer, tensor, data, rows) }
     }
 }
 
@@ -89,13 +98,13 @@ pub fn copy_now(from: Tensor, to: Tensor, bounce: &mut Vec<u8>) {
     // SAFETY: both tensors have `whole` bytes, and an address is only followed if it is the host's.
     unsafe {
         match (from.storage(), to.storage()) {
-            (_, Some(buffer)) if from.is_on_host() => buffer.set(to, from.data(), whole),
-            (Some(buffer), _) if to.is_on_host() => buffer.get(from, to.data(), whole),
+            (_, Some(buffer)) if from.is_on_host() => link::set(buffer, to, from.data(), whole),
+            (Some(buffer), _) if to.is_on_host() => link::get(buffer, from, to.data(), whole),
             (Some(_), Some(target)) if target.try_copy(from, to) => {}
             (Some(source), Some(target)) => {
                 bounce.reserve(whole.size);
-                source.get(from, bounce.as_mut_ptr(), whole);
-                target.set(to, bounce.as_ptr(), whole);
+                link::get(source, from, bounce.as_mut_ptr(), whole);
+                link::set(target, to, bounce.as_ptr(), whole);
             }
             _ => std::ptr::copy(from.data(), to.data(), whole.size),
         }
@@ -111,7 +120,7 @@ pub unsafe fn set_async(backend: Backend, tensor: Tensor, data: *const u8, rows:
     }
     // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
     unsafe {
-        if backend.try_set_async(tensor, data, rows) {
+        if link::upload(backend, tensor, data, rows) {
             flight::queued(backend, || (host_span(data, rows), span_within(tensor, rows)));
         } else {
             flight::synchronize(backend);
@@ -129,7 +138,7 @@ pub unsafe fn get_async(backend: Backend, tensor: Tensor, data: *mut u8, rows: R
     }
     // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
     unsafe {
-        if backend.try_get_async(tensor, data, rows) {
+        if link::download(backend, tensor, data, rows) {
             flight::queued(backend, || (span_within(tensor, rows), host_span(data, rows)));
         } else {
             flight::synchronize(backend);

@@ -1,90 +1,208 @@
-//! Large copies within host memory, shared among a few threads: one core cannot fill the memory bus.
+//! Work on host memory, shared among a few threads: one core cannot fill the memory bus.
 //!
-//! The threads start when a plan first has such a copy and sleep between copies. The caller copies too and waits only
-//! for pieces that a helper has begun, so a copy ends even if no helper exists, as after a `fork`.
+//! The helpers start when there is first such work, and sleep when there is none. Whoever waits for a job works too,
+//! so a job ends even if no helper exists, as after a `fork`.
 
+use crate::config;
+use std::collections::VecDeque;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::time::{Duration, Instant};
 
-/// On a smaller copy, waking the helpers costs about what they save.
+/// On a smaller single copy, waking the helpers costs about what they save.
 const MIN_BYTES: usize = 16 << 20;
-const PIECE: usize = 1 << 20;
+/// How much of a copy a thread takes at a time.
+const GRAIN: usize = 128 << 10;
+/// A huge page, so that no two threads fault on the same one.
+const FAULT_GRAIN: usize = 2 << 20;
 const MAX_THREADS: usize = 8;
+const MAX_JOBS: usize = 256;
+/// How long a helper looks for more work before it sleeps. Tensors come in quick succession, and waking is slow.
+const LINGER: Duration = Duration::from_micros(200);
 
-/// The copy in progress, with addresses as numbers so that it can be shared.
-struct Job {
-    from: usize,
-    to: usize,
-    bytes: usize,
-    /// How many bytes have been handed out, and how many of those are done.
-    taken: usize,
-    done: usize,
+/// Where rows lie. The address is a number so that threads can share it.
+#[derive(Clone, Copy)]
+pub struct Strided {
+    pub address: usize,
+    pub stride: usize,
+}
+
+/// Copies `count` rows of `size` bytes. With no source, it faults in one row of fresh, zeroed memory.
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub from: Option<Strided>,
+    pub to: Strided,
+    pub size: usize,
+    pub count: usize,
+}
+
+impl Job {
+    fn bytes(&self) -> usize {
+        self.size * self.count
+    }
+
+    /// Takes a thread's share off the front.
+    fn take(&mut self) -> Job {
+        let mut share = *self;
+        let ends = self.from.iter_mut().chain([&mut self.to]);
+        if share.count > 1 {
+            share.count = (GRAIN / share.size).clamp(1, share.count);
+            self.count -= share.count;
+            ends.for_each(|end| end.address += share.count * end.stride);
+        } else {
+            share.size = share.size.min(if share.from.is_some() { GRAIN } else { FAULT_GRAIN });
+            self.size -= share.size;
+            ends.for_each(|end| end.address += share.size);
+        }
+        share
+    }
+
+    /// # Safety
+    /// As for [`Pending::add`].
+    unsafe fn run(self) {
+        for row in 0..self.count {
+            let to = with_exposed_provenance_mut::<u8>(self.to.address + row * self.to.stride);
+            // SAFETY: the caller's promise.
+            unsafe {
+                match self.from {
+                    Some(from) => to
+                        .copy_from_nonoverlapping(with_exposed_provenance(from.address + row * from.stride), self.size),
+                    None => (0..self.size).step_by(4096).for_each(|at| to.add(at).write_volatile(0)),
+                }
+            }
+        }
+    }
+}
+
+/// The unfinished bytes of some jobs. Dropping it waits for them, also when a backend's exception passes.
+#[derive(Default)]
+pub struct Pending(AtomicUsize);
+
+struct Board {
+    /// Each with the address of its [`Pending`]. The capacity is fixed.
+    jobs: VecDeque<(Job, usize)>,
+    sleepers: usize,
 }
 
 // These are the standard library's, which unlike parking_lot's never allocate.
-static JOB: Mutex<Option<Job>> = Mutex::new(None);
-static STARTED: Condvar = Condvar::new();
-static FINISHED: Condvar = Condvar::new();
+static BOARD: Mutex<Board> = Mutex::new(Board { jobs: VecDeque::new(), sleepers: 0 });
+static POSTED: Condvar = Condvar::new();
+/// Whether the board has a job, for those who poll.
+static HAS_JOBS: AtomicBool = AtomicBool::new(false);
 
-type Guard = MutexGuard<'static, Option<Job>>;
-
-fn lock() -> Guard {
-    JOB.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock() -> MutexGuard<'static, Board> {
+    BOARD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts the helpers if a copy of `bytes` would use them.
-pub fn prepare(bytes: usize) {
-    static HELPERS: Once = Once::new();
-    if bytes >= MIN_BYTES {
-        HELPERS.call_once(|| {
-            for _ in 1..std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
-                // A helper that cannot be started only leaves more to the others.
-                drop(std::thread::Builder::new().name("ferry-copy".into()).spawn(help));
-            }
-        });
+impl Pending {
+    /// # Safety
+    /// Until the next [`Self::wait`] or the drop, `self` must not move, the job's source must be readable, and its
+    /// target, which lies apart, must be writable and used by nothing else.
+    pub unsafe fn add(&self, job: Job) {
+        let mut board = lock();
+        if job.bytes() <= GRAIN || board.jobs.len() == board.jobs.capacity() {
+            drop(board);
+            // SAFETY: the caller's promise.
+            return unsafe { job.run() };
+        }
+        self.0.fetch_add(job.bytes(), Ordering::Relaxed);
+        board.jobs.push_back((job, std::ptr::from_ref(&self.0).expose_provenance()));
+        HAS_JOBS.store(true, Ordering::Relaxed);
+        let sleepers = std::mem::take(&mut board.sleepers);
+        drop(board);
+        if sleepers > 0 {
+            POSTED.notify_all();
+        }
     }
+
+    pub fn wait(&self) {
+        while self.0.load(Ordering::Acquire) > 0 {
+            work_or_yield();
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}
+
+/// Does one share of the oldest job, and says whether it got one.
+fn work_or_yield() -> bool {
+    let share = HAS_JOBS.load(Ordering::Relaxed).then(|| BOARD.try_lock().ok()).flatten().and_then(|mut board| {
+        let (job, pending) = board.jobs.front_mut()?;
+        let share = (job.take(), *pending);
+        if job.bytes() == 0 {
+            board.jobs.pop_front();
+            HAS_JOBS.store(!board.jobs.is_empty(), Ordering::Relaxed);
+        }
+        Some(share)
+    });
+    let Some((share, pending)) = share else {
+        std::thread::yield_now();
+        return false;
+    };
+    // SAFETY: the promise made to `Pending::add`, which holds until this share is counted. No other thread has it.
+    unsafe {
+        share.run();
+        (*with_exposed_provenance::<AtomicUsize>(pending)).fetch_sub(share.bytes(), Ordering::Release);
+    }
+    true
 }
 
 fn help() {
-    let mut job = lock();
     loop {
-        job = STARTED.wait(work(job)).unwrap_or_else(PoisonError::into_inner);
+        let mut worked = Instant::now();
+        while worked.elapsed() < LINGER {
+            if work_or_yield() {
+                worked = Instant::now();
+            }
+        }
+        let mut board = lock();
+        if board.jobs.is_empty() {
+            board.sleepers += 1;
+            drop(POSTED.wait(board));
+        }
     }
 }
 
-/// Copies pieces until none is left to take.
-fn work(mut guard: Guard) -> Guard {
-    while let Some(job) = guard.as_mut().filter(|job| job.taken < job.bytes) {
-        let (from, to, size) = (job.from + job.taken, job.to + job.taken, PIECE.min(job.bytes - job.taken));
-        job.taken += size;
-        drop(guard);
-        // SAFETY: `copy` does not return before this piece is counted as done, and no other thread takes it.
-        unsafe {
-            std::ptr::with_exposed_provenance_mut::<u8>(to)
-                .copy_from_nonoverlapping(std::ptr::with_exposed_provenance(from), size);
+/// Starts the helpers. Until then, each job is done by the thread that adds it.
+pub fn start() {
+    static HELPERS: Once = Once::new();
+    HELPERS.call_once(|| {
+        lock().jobs.reserve(MAX_JOBS);
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        for _ in 1..config::transfer::from_environment().0.threads.unwrap_or_else(cores) {
+            // A helper that cannot be started only leaves more to the others.
+            drop(std::thread::Builder::new().name("ferry-copy".into()).spawn(help));
         }
-        guard = lock();
-        if let Some(job) = guard.as_mut() {
-            job.done += size;
-            if job.done == job.bytes {
-                FINISHED.notify_one();
-            }
-        }
+    });
+}
+
+/// Starts the helpers if a [`copy`] of `bytes` would use them.
+pub fn prepare(bytes: usize) {
+    if bytes >= MIN_BYTES {
+        start();
     }
-    guard
 }
 
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    // While the helpers serve another thread, this one copies alone.
-    let Some(mut guard) = (bytes >= MIN_BYTES).then(lock).filter(|job| job.is_none()) else {
-        // SAFETY: the caller's promise.
-        return unsafe { std::ptr::copy_nonoverlapping(from, to, bytes) };
-    };
-    *guard = Some(Job { from: from.expose_provenance(), to: to.expose_provenance(), bytes, taken: 0, done: 0 });
-    STARTED.notify_all();
-    let unfinished = |job: &mut Option<Job>| job.as_ref().is_some_and(|job| job.done < job.bytes);
-    *FINISHED.wait_while(work(guard), unfinished).unwrap_or_else(PoisonError::into_inner) = None;
+    let row = |address| Strided { address, stride: 0 };
+    let job = Job { from: Some(row(from.expose_provenance())), to: row(to.expose_provenance()), size: bytes, count: 1 };
+    // SAFETY: the caller's promise, and the temporary waits for the job.
+    unsafe { if bytes < MIN_BYTES { job.run() } else { Pending::default().add(job) } }
+}
+
+/// Gives every page of a fresh, zeroed mapping its memory.
+pub fn fault_in(fresh: &mut [u8]) {
+    start();
+    let to = Strided { address: fresh.as_mut_ptr().expose_provenance(), stride: 0 };
+    // SAFETY: the bytes are borrowed until the temporary has waited for the job.
+    unsafe { Pending::default().add(Job { from: None, to, size: fresh.len(), count: 1 }) }
 }
 
 #[cfg(test)]

@@ -1,0 +1,43 @@
+//! Fresh page-locked memory: mapped, faulted in by several threads, then locked.
+
+use super::parallel;
+use crate::driver::{Access, Context, Driver, page_size};
+use memmap2::{Advice, MmapMut, MmapRaw};
+use std::mem::ManuallyDrop;
+
+/// Its owner drops it only when no queued work uses it.
+pub struct Pinned {
+    map: ManuallyDrop<MmapRaw>,
+    driver: &'static dyn Driver,
+    context: Context,
+}
+
+impl Pinned {
+    pub fn new(driver: &'static dyn Driver, context: Context, bytes: usize, access: Access) -> Result<Self, String> {
+        let mut map = MmapMut::map_anon(bytes.next_multiple_of(page_size())).map_err(|error| error.to_string())?;
+        // Huge pages only make it faster. Older kernels let a fork part a process from the pages that it has locked.
+        map.advise(Advice::HugePage).ok();
+        map.advise(Advice::DontFork).map_err(|error| error.to_string())?;
+        parallel::fault_in(&mut map);
+        let start = map.as_mut_ptr().expose_provenance();
+        // SAFETY: `drop` unlocks the pages before it unmaps them.
+        unsafe { driver.lock(context, start..start + map.len(), access) }.map_err(|error| error.to_string())?;
+        Ok(Self { map: ManuallyDrop::new(map.into()), driver, context })
+    }
+
+    pub fn data(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: `new` locked these pages, and the map is not used again. If they stay locked they stay mapped, or
+        // the driver would take later memory at their address for them.
+        unsafe {
+            if self.driver.unlock(self.context, self.data().addr()).is_ok() {
+                ManuallyDrop::drop(&mut self.map);
+            }
+        }
+    }
+}
