@@ -12,6 +12,7 @@ pub mod parallel;
 pub mod pinned;
 mod ring;
 mod router;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod trial;

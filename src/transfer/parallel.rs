@@ -3,6 +3,7 @@
 //! The helpers start when there is first such work, and sleep when there is none. Whoever waits for a job works too,
 //! so a job ends even if no helper exists, as after a `fork`.
 
+use super::stream;
 use crate::config;
 use std::collections::VecDeque;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
@@ -16,7 +17,7 @@ const MIN_BYTES: usize = 16 << 20;
 const GRAIN: usize = 128 << 10;
 /// A huge page, so that no two threads fault on the same one.
 const FAULT_GRAIN: usize = 2 << 20;
-const MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 12;
 const MAX_JOBS: usize = 256;
 /// How long a helper looks for more work before it sleeps. Tensors come in quick succession, and waking is slow.
 const LINGER: Duration = Duration::from_micros(200);
@@ -61,15 +62,14 @@ impl Job {
     /// # Safety
     /// As for [`Pending::add`].
     unsafe fn run(self) {
-        for row in 0..self.count {
-            let to = with_exposed_provenance_mut::<u8>(self.to.address + row * self.to.stride);
-            // SAFETY: the caller's promise.
-            unsafe {
-                match self.from {
-                    Some(from) => to
-                        .copy_from_nonoverlapping(with_exposed_provenance(from.address + row * from.stride), self.size),
-                    None => (0..self.size).step_by(4096).for_each(|at| to.add(at).write_volatile(0)),
+        let at = |end: Strided, row: usize| with_exposed_provenance_mut::<u8>(end.address + row * end.stride);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.from {
+                Some(from) => {
+                    stream::copy((0..self.count).map(|row| (at(from, row).cast_const(), at(self.to, row), self.size)))
                 }
+                None => (0..self.size).step_by(4096).for_each(|page| at(self.to, 0).add(page).write_volatile(0)),
             }
         }
     }
@@ -194,7 +194,7 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     let row = |address| Strided { address, stride: 0 };
     let job = Job { from: Some(row(from.expose_provenance())), to: row(to.expose_provenance()), size: bytes, count: 1 };
     // SAFETY: the caller's promise, and the temporary waits for the job.
-    unsafe { if bytes < MIN_BYTES { job.run() } else { Pending::default().add(job) } }
+    unsafe { if bytes < MIN_BYTES { to.copy_from_nonoverlapping(from, bytes) } else { Pending::default().add(job) } }
 }
 
 /// Gives every page of a fresh, zeroed mapping its memory.
