@@ -30,7 +30,7 @@ impl TransferSettings {
         Self {
             staging: source.get("FERRY_STAGING", "on or off", switch).unwrap_or(true) && may_pin,
             piece: source.get("FERRY_STAGING_PIECE", "a size from 64K to 64M", piece).unwrap_or(2 << 20),
-            depth: source.get("FERRY_STAGING_DEPTH", "2 to 64", within(2..=MAX_STAGING_DEPTH)).unwrap_or(8),
+            depth: source.get("FERRY_STAGING_DEPTH", "2 to 64", within(2..=MAX_STAGING_DEPTH)).unwrap_or(16),
             threads: source.get("FERRY_COPY_THREADS", "1 to 64", within(1..=64)),
             pin_limit: if may_pin { limit } else { Some(0) },
             fast_pinning: source.get("FERRY_FAST_PINNING", "on or off", switch).unwrap_or(true) && may_pin,

@@ -1,6 +1,8 @@
 use super::*;
 use crate::driver::{Access, page_size};
 
+type Route<'a> = &'a dyn Fn(Direction, &mut [u8]);
+
 fn locked_model(rig: &Rig, read_only: bool) -> (Vec<u8>, [Range<usize>; 4]) {
     let (mut buffer, weights) = model();
     if read_only {
@@ -47,7 +49,7 @@ fn every_route_cuts_its_copies_at_the_ends_of_locks() {
         let (mut buffer, _) = locked_model(&rig, read_only);
         let (size, whole) = (buffer.len(), Rows::one(0, buffer.len()));
         let rows = Rows { size: size / 64, count: 64, tensor_stride: size / 64, host_stride: size / 64, ..whole };
-        let routes: [&dyn Fn(Direction, &mut [u8]); 4] = [
+        let routes: [Route; 4] = [
             &|direction, host| rig.carry(BLOCKING, direction, host, whole),
             &|direction, host| rig.carry(QUEUED, direction, host, whole),
             &|direction, host| rig.carry(QUEUED, direction, host, rows),
