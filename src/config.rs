@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod sim;
+pub mod transfer;
 
 use sim::size;
 use std::ops::RangeInclusive;

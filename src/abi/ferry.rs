@@ -66,6 +66,13 @@ pub extern "C-unwind" fn ferry_sched_get_stream_size(sched: ggml_backend_sched_t
     entry(|| arg!(sched).stream_size(arg!(backend)) as usize)
 }
 
+/// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, and the large pinned
+/// buffers that it made for the engine.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_pinned_bytes() -> usize {
+    entry(crate::transfer::link::pinned_bytes)
+}
+
 /// For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_attach_engine(
