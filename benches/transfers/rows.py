@@ -77,7 +77,7 @@ _HOST_LONG = replace(_HOST, prompt=_LONG.prompt, micro_batch=_LONG.micro_batch)
 # Experts are locked as their uploads pay for it, which takes a few prompts.
 _MOE = Work("moe", EXPERTS, passes=6)
 _SPREAD = Work("moe-spread", EXPERTS, prompt=1024)
-_CACHED = replace(_MOE, prompt=512, steps=32, passes=3, expert_cache=0.25)
+_CACHED = replace(_MOE, prompt=512, steps=32, passes=10, expert_cache=0.25)
 
 PARTS = {
     "load": Part("loading 8b onto the device", [Row("8b: load", _SHORT, Measure.LOAD)]),
