@@ -142,11 +142,14 @@ impl Shapes {
     #[inline(always)]
     fn of(&mut self, tensor: Tensor, earlier: Option<ShapeId>) -> ShapeId {
         let guess = earlier.and_then(|earlier| self.successors[earlier]);
-        guess.filter(|&guess| tensor.peek(|raw| has_signature(raw, &self.list[guess].signature))).unwrap_or_else(|| {
-            let id = self.look_up(tensor);
-            earlier.into_iter().for_each(|earlier| self.successors[earlier] = Some(id));
-            id
-        })
+        if let Some(guess) = guess
+            && tensor.peek(|raw| has_signature(raw, &self.list[guess].signature))
+        {
+            return guess;
+        }
+        let id = self.look_up(tensor);
+        earlier.into_iter().for_each(|earlier| self.successors[earlier] = Some(id));
+        id
     }
 
     fn look_up(&mut self, tensor: Tensor) -> ShapeId {

@@ -59,10 +59,16 @@ impl<B: Copy + Ord> Steps<Extent<B>> {
         self.extents.len()
     }
 
-    /// Appends `extents`, sorted and joined, and says where they went.
-    fn add(&mut self, extents: impl Iterator<Item = Extent<B>>) -> Range<usize> {
+    /// Appends those of `extents` that are not empty, and says where they went.
+    fn append(&mut self, extents: impl Iterator<Item = Extent<B>>) -> Range<usize> {
         let start = self.extents.len();
-        self.extents.extend(extents);
+        self.extents.extend(extents.filter(|extent| extent.start < extent.end));
+        start..self.extents.len()
+    }
+
+    /// The same, sorted and joined.
+    fn add(&mut self, extents: impl Iterator<Item = Extent<B>>) -> Range<usize> {
+        let start = self.append(extents).start;
         let kept = coalesce(&mut self.extents[start..]);
         self.extents.truncate(start + kept);
         start..start + kept
@@ -164,7 +170,8 @@ fn region(address: Address, bytes: u64) -> Region {
 
 impl Builder<'_> {
     fn push(&mut self, action: Action, queue: Option<QueueId>, reads: &[Region], writes: &[Region]) {
-        let (reads, writes) = (self.list.add(reads.iter().copied()), self.list.add(writes.iter().copied()));
+        // Sorting waits for `Steps::map`, when the addresses are known.
+        let (reads, writes) = (self.list.append(reads.iter().copied()), self.list.append(writes.iter().copied()));
         self.list.steps.push(Step { action, queue, mark: Mark::No, reads, writes });
     }
 

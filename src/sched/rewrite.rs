@@ -29,10 +29,13 @@ pub struct Edit {
 pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
     let twinned: FxHashSet<_> =
         routing.traffic.iter().flat_map(|traffic| &traffic.twins).map(|&(node, _)| node).collect();
+    let mut node = 0;
     let edges = graph.sources.iter().zip(&routing.operands).enumerate();
     let edit = |(edge, (source, &stand_in)): (usize, (&Source, _))| {
-        let node = TensorId::new(graph.tensors.partition_point(|tensor| tensor.sources.end as usize <= edge));
-        Edit { node, slot: source.slot, source: source.tensor, stand_in }
+        while graph.tensors[node].sources.end as usize <= edge {
+            node += 1;
+        }
+        Edit { node: TensorId::new(node), slot: source.slot, source: source.tensor, stand_in }
     };
     edges
         .filter(|(_, (source, operand))| source.tensor != **operand)
