@@ -119,6 +119,25 @@ static void past_the_backend(ggml_backend_t backend, const tensor *weight, tenso
 
 FERRY_TEST(callback_uploads_leave_the_computing_queue) { stream_through(past_the_backend); }
 
+static int halves_on_the_computing_queue;
+
+static void count_on_the_computing_queue(ggml_backend_t backend, const void *to UNUSED, const void *from UNUSED,
+                                         size_t size) {
+    halves_on_the_computing_queue += backend == rig.devices[0] && size == BYTES / 2;
+}
+
+// The wait runs the second queue as far ahead of the first as its events let it.
+static void then_wait_for_the_last(ggml_backend_t backend, const tensor *weight, tensor *copy) {
+    in_halves(backend, weight, copy);
+    if (*(const float *)weight->data == LAYERS) ggml_backend_synchronize(backend);
+}
+
+FERRY_TEST(callback_uploads_leave_it_while_their_slot_is_still_being_read) {
+    mock.on_copy = count_on_the_computing_queue;
+    stream_through(then_wait_for_the_last);
+    CHECK_EQ(halves_on_the_computing_queue, 0);
+}
+
 static void then_read_back(ggml_backend_t backend, const tensor *weight, tensor *copy) {
     float last = 0;
     in_halves(backend, weight, copy);
@@ -147,3 +166,19 @@ static void over_its_own_zeros(ggml_backend_t backend, const tensor *weight, ten
 }
 
 FERRY_TEST(callback_writes_stay_in_order) { stream_through(over_its_own_zeros); }
+
+static void over_another_queues_zeros(ggml_backend_t backend, const tensor *weight, tensor *copy) {
+    static const float zeros[ELEMENTS];
+    ggml_backend_t other = ggml_backend_dev_init(ggml_backend_get_device(backend), NULL);
+    ggml_backend_event_t zeroed = ggml_backend_event_new(ggml_backend_get_device(backend));
+    ggml_backend_synchronize(backend);
+    ggml_backend_tensor_set_async(other, copy, zeros, 0, BYTES);
+    ggml_backend_event_record(zeroed, other);
+    ggml_backend_event_wait(backend, zeroed);
+    in_halves(backend, weight, copy);
+    ggml_backend_synchronize(backend);
+    ggml_backend_event_free(zeroed);
+    ggml_backend_free(other);
+}
+
+FERRY_TEST(callback_uploads_stay_behind_an_event_that_it_waits_for) { stream_through(over_another_queues_zeros); }

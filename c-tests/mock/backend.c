@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 static void push_move(ggml_backend_t backend, void *to, const void *from, size_t size) {
+    if (mock.on_copy) mock.on_copy(backend, to, from, size);
     queue_push(queue_of(backend), (struct command){.kind = MOVE_BYTES, .move = {to, from, size}});
 }
 

@@ -101,6 +101,7 @@ static void set(ggml_backend_buffer_t buffer UNUSED, struct ggml_tensor *tensor,
                 size_t size) {
     mock_enter(MOCK_SET);
     CHECK(memory_is_on_host(data));
+    if (mock.on_copy) mock.on_copy(NULL, at(tensor, offset), data, size);
     memory_move(at(tensor, offset), data, size);
 }
 
@@ -108,6 +109,7 @@ static void get(ggml_backend_buffer_t buffer UNUSED, const struct ggml_tensor *t
                 size_t size) {
     mock_enter(MOCK_GET);
     CHECK(memory_is_on_host(data));
+    if (mock.on_copy) mock.on_copy(NULL, data, at(tensor, offset), size);
     memory_move(data, at(tensor, offset), size);
 }
 

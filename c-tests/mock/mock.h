@@ -82,6 +82,8 @@ struct mock_state {
     long fail_allocation;  // the value of calls[MOCK_ALLOC_BUFFER] at which allocation fails
     enum ggml_status init_status, compute_status;
     void (*on_call)(enum mock_call);  // runs before the slot has any effect, so it may throw
+    // Sees each queued copy as it is issued, and each blocking set and get, which have no backend.
+    void (*on_copy)(ggml_backend_t, const void *to, const void *from, size_t size);
 };
 extern struct mock_state mock;
 

@@ -134,5 +134,8 @@ pub extern "C-unwind" fn ggml_backend_event_synchronize(event: ggml_backend_even
 
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_event_wait(backend: ggml_backend_t, event: ggml_backend_event_t) {
-    entry(|| arg!(backend).wait(arg!(event)))
+    entry(|| {
+        detour::end(arg!(backend));
+        arg!(backend).wait(arg!(event))
+    })
 }

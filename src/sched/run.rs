@@ -127,7 +127,8 @@ impl Runner<'_> {
             Route::Upload(queue) => Some(self.backend(queue)).filter(|_| queue.index() >= self.backends.n_given),
             _ => None,
         };
-        let detour = lane.map(|lane| Detour { from: backend, to: lane, weight: from, copy: to });
+        let since = || self.ledger(self.loaded.cut.routed.routing.splits[split].backend).issued();
+        let detour = lane.map(|lane| Detour { from: backend, to: lane, since: since(), weight: from, copy: to });
         detour::during(detour, || self.loaded.with_nodes(split, offer))
     }
 

@@ -7,6 +7,7 @@
 
 use super::flight::{self, host_span, span_within};
 use crate::host::{Backend, Rows, Tensor};
+use crate::plan::ranges::Tick;
 use std::cell::Cell;
 
 #[derive(Clone, Copy)]
@@ -14,6 +15,8 @@ pub struct Detour {
     /// The backend that the callback is given, and the one that takes its uploads.
     pub from: Backend,
     pub to: Backend,
+    /// How much work `from` had been given before the callback. `to` already waits for what it must of that.
+    pub since: Tick,
     pub weight: Tensor,
     pub copy: Tensor,
 }
@@ -35,7 +38,7 @@ pub fn route(backend: Backend, tensor: Tensor, data: *const u8, rows: Rows) -> B
     let (source, weight) = (host_span(data, rows), flight::span_of(detour.weight));
     let of_the_weight = tensor == detour.copy && weight.start <= source.start && source.end <= weight.end;
     // What the callback itself has queued for the same bytes has to stay ahead.
-    if of_the_weight && !flight::is_in_use(backend, source, span_within(tensor, rows)) {
+    if of_the_weight && !flight::is_in_use(backend, detour.since, source, span_within(tensor, rows)) {
         OPEN.set(Some((detour, true)));
         return detour.to;
     }
@@ -50,4 +53,10 @@ pub fn rejoin(backend: Backend) {
         OPEN.set(None);
         flight::synchronize(detour.to);
     }
+}
+
+/// Comes before `backend` waits for an event, which later uploads would get ahead of on the lane.
+pub fn end(backend: Backend) {
+    rejoin(backend);
+    OPEN.set(OPEN.get().filter(|(detour, _)| detour.from != backend));
 }

@@ -198,11 +198,12 @@ pub fn before_free(buffer: Buffer) {
     }
 }
 
-/// Whether unfinished work on `backend` would have to come before work that reads `read` and writes `write`.
-pub fn is_in_use(backend: Backend, read: Span, write: Span) -> bool {
+/// Whether unfinished work that `backend` was given after `since` would have to come before work that reads `read` and
+/// writes `write`.
+pub fn is_in_use(backend: Backend, since: Tick, read: Span, write: Span) -> bool {
     tracked(backend).is_none_or(|queue| {
         let ledger = queue.ledger();
-        ledger.conflict([read], [write]).or(ledger.undeclared()).is_some()
+        ledger.conflict([read], [write]).max(ledger.undeclared()).is_some_and(|tick| tick > since)
     })
 }
 
