@@ -1,4 +1,5 @@
 // Computing a reused graph does not allocate. This file replaces malloc for its whole program.
+#include "driver.h"
 #include "workload.h"
 
 #include <errno.h>
@@ -71,4 +72,18 @@ FERRY_TEST(across_devices_of_every_kind) { check_workload(); }
 FERRY_TEST(with_prepared_inputs) {
     rig.before_write = ggml_backend_sched_prepare_inputs;
     check_workload();
+}
+
+// The first lock, on the second submit, reads how much RAM is available and finds the driver's calls.
+FERRY_TEST(with_streamed_weights_that_are_page_locked) {
+    enum { ELEMENTS = 128 << 10 };
+    mock_cuda_attach(DISCRETE(.registry = "CUDA", .offloads = true));
+    new_counted_sched();
+    tensor *x = input("x", WIDTH), *y = x;
+    for (int i = 2; i <= 4; i++) y = ggml_mul(rig.ctx, as_weight(stored(rig.cpu, ELEMENTS, (float)i)), y);
+    struct job job = allocated(job_of(x, y, 2 * 3 * 4));
+    submit(job, 1);
+    check_reuse_is_free(job);
+    CHECK(ferry_sched_get_stream_size(rig.sched, rig.devices[0]) > 0);
+    CHECK(mock_cuda.traffic.registered > mock_cuda.traffic.pageable);
 }
