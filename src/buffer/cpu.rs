@@ -4,7 +4,7 @@
 //! to be the data, and copy slots out of the buffer type's vtable. So no slot here assumes whose object it is given.
 
 use crate::host::raw::{BufferTypeVtable, BufferVtable, TENSOR_ALIGNMENT};
-use crate::host::{Buffer, BufferType, Tensor, engine};
+use crate::host::{Buffer, BufferType, Device, Tensor, engine};
 use crate::{ensure, error};
 use std::ffi::{c_char, c_void};
 use std::sync::LazyLock;
@@ -15,7 +15,7 @@ pub fn buffer_type() -> BufferType {
     extern "C-unwind" fn name(_: BufferType) -> *const c_char {
         c"CPU".as_ptr()
     }
-    static TYPE: LazyLock<BufferType> = LazyLock::new(|| named_type(name));
+    static TYPE: LazyLock<BufferType> = LazyLock::new(|| host_type(name, allocate, None));
     *TYPE
 }
 
@@ -24,7 +24,7 @@ pub fn from_pointer(data: *mut c_void, size: usize) -> Buffer {
     extern "C-unwind" fn name(_: BufferType) -> *const c_char {
         c"CPU_Mapped".as_ptr()
     }
-    static TYPE: LazyLock<BufferType> = LazyLock::new(|| named_type(name));
+    static TYPE: LazyLock<BufferType> = LazyLock::new(|| host_type(name, allocate, None));
     ensure!(
         data.addr().is_multiple_of(TENSOR_ALIGNMENT),
         "a CPU buffer's pointer must be aligned to {TENSOR_ALIGNMENT} bytes, and {data:p} is not"
@@ -32,7 +32,12 @@ pub fn from_pointer(data: *mut c_void, size: usize) -> Buffer {
     Buffer::new(*TYPE, &vtable(), data, size)
 }
 
-fn named_type(name: GetName) -> BufferType {
+/// A type of host memory with the CPU's alignment. It lives as long as the process.
+pub fn host_type(
+    name: GetName,
+    allocate: extern "C-unwind" fn(BufferType, usize) -> Option<Buffer>,
+    device: Option<Device>,
+) -> BufferType {
     extern "C-unwind" fn alignment(_: BufferType) -> usize {
         TENSOR_ALIGNMENT
     }
@@ -46,7 +51,7 @@ fn named_type(name: GetName) -> BufferType {
         is_host: Some(is_host),
         ..BufferTypeVtable::default()
     };
-    BufferType::leak(vtable, None, std::ptr::null_mut())
+    BufferType::leak(vtable, device, std::ptr::null_mut())
 }
 
 extern "C-unwind" fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {

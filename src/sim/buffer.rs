@@ -4,11 +4,10 @@ use super::device::SimDevice;
 use super::memory::{self, ALIGNMENT, Owner};
 use super::{ggml, simulator};
 use crate::config::sim::{Call, Kind};
-use crate::host::raw::{BufferTypeVtable, BufferVtable, TENSOR_ALIGNMENT};
+use crate::host::raw::{BufferTypeVtable, BufferVtable};
 use crate::host::{Buffer, BufferType, Device, Tensor};
 use crate::{error, fatal};
 use std::ffi::{c_char, c_void};
-use std::ptr::null_mut;
 
 /// The type of a device's own memory. Its context is that of the device.
 pub fn device_type(device: Device, context: *mut c_void) -> BufferType {
@@ -135,20 +134,7 @@ pub fn pinned_type(device: Option<Device>) -> BufferType {
     extern "C-unwind" fn name(_: BufferType) -> *const c_char {
         c"SIM_Host".as_ptr()
     }
-    extern "C-unwind" fn alignment(_: BufferType) -> usize {
-        TENSOR_ALIGNMENT
-    }
-    extern "C-unwind" fn is_host(_: BufferType) -> bool {
-        true
-    }
-    let vtable = BufferTypeVtable {
-        get_name: Some(name),
-        alloc_buffer: Some(allocate_pinned),
-        get_alignment: Some(alignment),
-        is_host: Some(is_host),
-        ..Default::default()
-    };
-    BufferType::leak(vtable, device, null_mut())
+    crate::buffer::cpu::host_type(name, allocate_pinned, device)
 }
 
 extern "C-unwind" fn allocate_pinned(buft: BufferType, size: usize) -> Option<Buffer> {
