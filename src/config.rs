@@ -6,25 +6,13 @@
 pub mod sim;
 pub mod transfer;
 
-use sim::size;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 /// The most slots that an input ring has.
 pub const MAX_RING_DEPTH: u8 = 4;
 /// The ring's depth where nobody chose one.
 pub const DEFAULT_RING_DEPTH: u8 = 2;
-
-/// Whether a device reads host memory where it lies, instead of an uploaded copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum InPlace {
-    /// Where the backend accepts the buffer type.
-    #[default]
-    Auto,
-    /// Also on CUDA and ROCm, from the scheduler's own pinned buffers.
-    On,
-    /// Inputs and results of CPU splits are always uploaded.
-    Off,
-}
 
 /// A setting that is on where that is known to help, unless someone decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +29,7 @@ pub struct SchedSettings {
     pub debug: Option<u8>,
     pub debug_realloc: Option<u8>,
     pub ring_depth: Option<u8>,
-    pub in_place: Option<InPlace>,
+    pub in_place: Option<Choice>,
     pub stream: Option<Choice>,
     pub stream_slots: Option<u8>,
     pub stream_memory: Option<usize>,
@@ -53,12 +41,10 @@ impl SchedSettings {
             debug: source.get("GGML_SCHED_DEBUG", "0, 1 or 2", level),
             debug_realloc: source.get("GGML_SCHED_DEBUG_REALLOC", "0, 1 or 2", level),
             ring_depth: source.get("GGML_SCHED_UMA_RING", "a depth from 0 to 4, on or off", ring_depth),
-            in_place: source.get("FERRY_IN_PLACE", "auto, on or off", in_place),
+            in_place: source.get("FERRY_IN_PLACE", "auto, on or off", choice),
             stream: source.get("FERRY_STREAM", "auto, on or off", choice),
-            stream_slots: source.get("FERRY_STREAM_SLOTS", "a number from 2 to 16", |text| {
-                text.parse().ok().filter(|slots| (2..=16).contains(slots))
-            }),
-            stream_memory: source.get("FERRY_STREAM_MEMORY", "a size such as 512M or 2 GiB", size),
+            stream_slots: source.get("FERRY_STREAM_SLOTS", "a number from 2 to 16", within(2..=16)),
+            stream_memory: source.get("FERRY_STREAM_MEMORY", "a size such as 512M or 2 GiB", positive_size),
         }
     }
 }
@@ -117,6 +103,18 @@ fn switch(text: &str) -> Option<bool> {
     }
 }
 
+fn within<T: FromStr + PartialOrd>(range: RangeInclusive<T>) -> impl Fn(&str) -> Option<T> {
+    move |text| text.parse().ok().filter(|number| range.contains(number))
+}
+
+fn size(text: &str) -> Option<usize> {
+    parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
+}
+
+fn positive_size(text: &str) -> Option<usize> {
+    size(text).filter(|&bytes| bytes > 0)
+}
+
 /// A number in `range`, or a switch that stands for `on` or 0.
 fn count(text: &str, range: RangeInclusive<u8>, on: u8) -> Option<u8> {
     match text.parse() {
@@ -140,14 +138,6 @@ fn choice(text: &str) -> Option<Choice> {
     }
 }
 
-fn in_place(text: &str) -> Option<InPlace> {
-    choice(text).map(|choice| match choice {
-        Choice::Auto => InPlace::Auto,
-        Choice::On => InPlace::On,
-        Choice::Off => InPlace::Off,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -162,7 +152,7 @@ mod tests {
         for (typed, depth) in [("3", 3), (" 4\r\n", 4), ("0", 0), ("1", 1), ("TRUE", 2), ("on", 2), ("Off", 0)] {
             assert_eq!(read("GGML_SCHED_UMA_RING", typed).0.ring_depth, Some(depth), "{typed:?}");
         }
-        for (typed, mode) in [("AUTO", InPlace::Auto), ("1", InPlace::On), ("Yes", InPlace::On), ("no", InPlace::Off)] {
+        for (typed, mode) in [("AUTO", Choice::Auto), ("1", Choice::On), ("Yes", Choice::On), ("no", Choice::Off)] {
             assert_eq!(read("FERRY_IN_PLACE", typed).0.in_place, Some(mode), "{typed:?}");
         }
         assert_eq!(read("GGML_SCHED_DEBUG", "on").0.debug, Some(1));

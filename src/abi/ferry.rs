@@ -2,7 +2,7 @@
 
 use super::entry;
 use super::types::*;
-use crate::config::InPlace;
+use crate::config::Choice;
 use crate::error;
 use crate::host::{self, Attachment, symbols};
 use std::ffi::{CStr, c_char, c_int};
@@ -40,9 +40,9 @@ pub extern "C-unwind" fn ferry_sched_set_in_place(sched: ggml_backend_sched_t, m
     entry(|| {
         use ferry_in_place::*;
         let modes = [
-            (FERRY_IN_PLACE_AUTO as c_int, InPlace::Auto),
-            (FERRY_IN_PLACE_ON as c_int, InPlace::On),
-            (FERRY_IN_PLACE_OFF as c_int, InPlace::Off),
+            (FERRY_IN_PLACE_AUTO as c_int, Choice::Auto),
+            (FERRY_IN_PLACE_ON as c_int, Choice::On),
+            (FERRY_IN_PLACE_OFF as c_int, Choice::Off),
         ];
         let known = modes.into_iter().find(|&(value, _)| value == mode);
         match known {

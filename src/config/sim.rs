@@ -1,6 +1,6 @@
 //! The settings of the simulated devices.
 
-use super::{Source, switch};
+use super::{Source, positive_size, switch};
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +69,8 @@ impl SimSettings {
             seed: source.get("FERRY_SIM_SEED", "a whole number, 0 or more", |text| text.parse().ok()).unwrap_or(0),
             events: source.get("FERRY_SIM_EVENTS", "on or off", switch).unwrap_or(true),
             host_copies: source.get("FERRY_SIM_HOST_COPIES", "on or off", switch).unwrap_or(false),
-            memory: source.get("FERRY_SIM_MEMORY", SIZE, size).unwrap_or(16 << 30),
-            max_buffer: source.get("FERRY_SIM_MAX_BUFFER", SIZE, size).unwrap_or(usize::MAX),
+            memory: source.get("FERRY_SIM_MEMORY", SIZE, positive_size).unwrap_or(16 << 30),
+            max_buffer: source.get("FERRY_SIM_MAX_BUFFER", SIZE, positive_size).unwrap_or(usize::MAX),
             refused: source
                 .get("FERRY_SIM_REFUSE", "a comma list of ggml's ops, such as MUL_MAT,SOFT_MAX", |text| {
                     list(text, |name| op(name.trim_start_matches("ggml_op_")))
@@ -114,10 +114,6 @@ fn schedule(text: &str) -> Option<Schedule> {
         "blocking" => Some(Schedule::Blocking),
         _ => None,
     }
-}
-
-pub(super) fn size(text: &str) -> Option<usize> {
-    parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok().filter(|&bytes| bytes > 0)
 }
 
 fn failure(text: &str) -> Option<Failure> {

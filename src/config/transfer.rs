@@ -1,7 +1,6 @@
 //! The settings of the fast routes between host memory and a device.
 
-use super::{Source, switch};
-use std::ops::RangeInclusive;
+use super::{Source, size, switch, within};
 use std::sync::LazyLock;
 
 /// The most pieces that a staging ring has.
@@ -45,14 +44,6 @@ pub fn from_environment() -> &'static (TransferSettings, Vec<String>) {
         (TransferSettings::read(&mut source), source.warnings)
     });
     &READ
-}
-
-fn within(range: RangeInclusive<usize>) -> impl Fn(&str) -> Option<usize> {
-    move |text| text.parse().ok().filter(|number| range.contains(number))
-}
-
-fn size(text: &str) -> Option<usize> {
-    parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
 }
 
 fn pin_limit(text: &str) -> Option<Option<usize>> {

@@ -11,7 +11,7 @@ use super::graph::{Graph, Storage, TensorId};
 use super::place::{Placement, memory_of, writes_out_of_reach};
 use super::routing::{CopyId, MAX_UNFLAGGED_STAGE, Role, Route, Routing, Stage, StageId, StandIn, Traffic, Transfer};
 use super::split::{Split, SplitId};
-use crate::config::InPlace;
+use crate::config::Choice;
 use rustc_hash::FxHashMap;
 
 pub fn connect(graph: &Graph, devices: &Devices, policy: Policy, placement: Placement, splits: Vec<Split>) -> Routing {
@@ -247,9 +247,9 @@ impl Router<'_> {
             && (staged || self.graph.storage(tensor) == Storage::Unallocated)
             && !self.graph.shape(tensor).quantized;
         let in_place = match self.policy.in_place {
-            InPlace::Auto => source.accepted_by.has(backend),
-            InPlace::On => source.accepted_by.has(backend) || forced,
-            InPlace::Off => false,
+            Choice::Auto => source.accepted_by.has(backend),
+            Choice::On => source.accepted_by.has(backend) || forced,
+            Choice::Off => false,
         };
         match (in_place, staged) {
             (true, true) => Access::Window,

@@ -1,7 +1,7 @@
 //! A scheduler's backends and their memory, as plain data.
 
 use super::graph::Storage;
-use crate::config::InPlace;
+use crate::config::Choice;
 
 pub const MAX_BACKENDS: usize = 16;
 
@@ -118,7 +118,7 @@ pub struct Streaming {
 pub struct Policy {
     /// Whether there are slots to stage host memory in.
     pub slots: bool,
-    pub in_place: InPlace,
+    pub in_place: Choice,
     pub streaming: Option<Streaming>,
 }
 

@@ -17,7 +17,7 @@ mod run;
 mod settings;
 
 use crate::alloc::workspace::Chunk;
-use crate::config::{InPlace, MAX_RING_DEPTH};
+use crate::config::{Choice, MAX_RING_DEPTH};
 use crate::host::raw::{STATUS_ALLOC_FAILED, STATUS_SUCCESS, Status};
 use crate::host::{Backend, BufferType, Graph, Tensor};
 use crate::plan::devices::{ArenaId, BackendId};
@@ -153,7 +153,7 @@ impl Scheduler {
         true
     }
 
-    pub fn set_in_place(&self, in_place: InPlace) {
+    pub fn set_in_place(&self, in_place: Choice) {
         let mut settings = self.settings.get();
         settings.in_place = in_place;
         self.settings.set(settings);

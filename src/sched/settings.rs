@@ -1,6 +1,6 @@
 //! One scheduler's settings: from the environment when it is made, and from the `ferry_sched_set_*` calls.
 
-use crate::config::{DEFAULT_RING_DEPTH, InPlace, MAX_RING_DEPTH, SchedSettings, Source};
+use crate::config::{Choice, DEFAULT_RING_DEPTH, MAX_RING_DEPTH, SchedSettings, Source};
 use crate::host::engine;
 use crate::plan::devices::{Devices, Streaming};
 use crate::warning;
@@ -22,7 +22,7 @@ pub fn from_environment() -> SchedSettings {
 pub struct Settings {
     pub debug: u8,
     pub debug_realloc: u8,
-    pub in_place: InPlace,
+    pub in_place: Choice,
     pub streaming: Streaming,
     ring_depth: u8,
     has_queues: bool,

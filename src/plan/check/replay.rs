@@ -5,7 +5,7 @@ use super::kernel::{Kernel, Part};
 use super::reference::{JUNK, Reference, Symbol, Symbols};
 use super::trace::{BufferId, Call, Case, Place, Trace};
 use super::{Verdict, require};
-use crate::config::InPlace;
+use crate::config::Choice;
 use crate::plan::devices::{BackendId, Memory};
 use crate::plan::graph::TensorId;
 use crate::plan::memory::{Address, Base};
@@ -203,7 +203,7 @@ impl<'a> Replay<'a> {
         let (call, case, _) = self.current();
         let (devices, place) = (&self.trace.devices, self.place(call, id)?);
         let buffer = self.trace.buffers[place.buffer];
-        let forced = self.trace.in_place == InPlace::On
+        let forced = self.trace.in_place == Choice::On
             && devices.backends[backend].can_be_forced_in_place
             && buffer.owned
             && buffer.memory.kind == devices.ring.kind

@@ -1,7 +1,7 @@
 //! What the checker is given: the memory of a run, its graphs, and everything that was done in it.
 
 use super::kernel::Part;
-use crate::config::InPlace;
+use crate::config::Choice;
 use crate::plan::Schedule;
 use crate::plan::devices::{Devices, Memory};
 use crate::plan::graph::{Graph, Shape, TensorId};
@@ -167,7 +167,7 @@ impl fmt::Display for Event {
 #[derive(Clone, Debug)]
 pub struct Trace {
     pub devices: Devices,
-    pub in_place: InPlace,
+    pub in_place: Choice,
     /// By kind of memory.
     pub types: Vec<BufferType>,
     pub buffers: Vec<Buffer>,

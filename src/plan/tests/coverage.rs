@@ -1,7 +1,7 @@
 //! Counts the runs that reached each feature, so that a change to the generator cannot quietly stop testing one.
 
 use super::rig::{Member, Rig};
-use crate::config::InPlace;
+use crate::config::Choice;
 use crate::plan::check::kernel::{Kernel, Part};
 use crate::plan::check::trace::{Call, Case, Event, Trace};
 use crate::plan::graph::{Storage, TensorId};
@@ -84,7 +84,7 @@ fn of_rig(reached: &mut Reached, rig: &Rig) {
             ("no slots", rig.slots == 0),
             ("one slot", rig.slots == 1),
             ("four slots", rig.slots == 4),
-            ("in place: off", rig.in_place == InPlace::Off),
+            ("in place: off", rig.in_place == Choice::Off),
         ],
     );
 }

@@ -1,6 +1,6 @@
 //! Made-up hardware, described to the planner the way a scheduler describes real backends.
 
-use crate::config::{InPlace, MAX_RING_DEPTH};
+use crate::config::{Choice, MAX_RING_DEPTH};
 use crate::plan::check::trace::BufferType;
 use crate::plan::devices::{Arena, ArenaId, Backend, BackendId, BackendSet, Devices, Lane, Memory, Streaming};
 use crate::plan::pack::Rules;
@@ -94,7 +94,7 @@ pub struct Rig {
     pub ring_memory: u16,
     pub slots: usize,
     pub protect: bool,
-    pub in_place: InPlace,
+    pub in_place: Choice,
     pub op_offload: bool,
     pub keep_inputs: bool,
     /// Of 8 queued transfers, how many a backend declines.
@@ -120,7 +120,7 @@ impl Rig {
             ring_memory: PINNED,
             slots: 2,
             protect: true,
-            in_place: InPlace::Auto,
+            in_place: Choice::Auto,
             op_offload: true,
             keep_inputs: false,
             declines: 0,
@@ -140,7 +140,7 @@ impl Rig {
         let mut rig = Self {
             ring_memory,
             slots: rng.usize(..=usize::from(MAX_RING_DEPTH)),
-            in_place: [InPlace::Auto, InPlace::On, InPlace::Off][rng.usize(..3)],
+            in_place: [Choice::Auto, Choice::On, Choice::Off][rng.usize(..3)],
             op_offload: rng.u8(..4) > 0,
             keep_inputs: rng.u8(..4) == 0,
             declines: [0, 0, 2, 8][rng.usize(..4)],
