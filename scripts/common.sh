@@ -8,6 +8,7 @@ export FERRY_ROOT FERRY_CACHE
 export FERRY_LIBRARY=$FERRY_ROOT/target/release/libggml_ferry.so
 export FERRY_ENGINE=$FERRY_CACHE/llama.cpp
 export FERRY_STOCK=$FERRY_CACHE/stock
+export FERRY_OLDER=$FERRY_CACHE/older
 export FERRY_MODEL=$FERRY_CACHE/models/SmolLM2-135M-Instruct.gguf
 
 export PATH=$FERRY_CACHE/venv/bin:$PATH
