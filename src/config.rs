@@ -5,6 +5,7 @@
 
 pub mod sim;
 pub mod transfer;
+pub mod vulkan;
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;

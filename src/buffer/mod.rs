@@ -1,6 +1,7 @@
 //! The buffers that Ferry supplies, and the calls on any buffer that are more than one vtable slot.
 
 pub mod cpu;
+pub mod imported;
 pub mod multi;
 mod pinned;
 
@@ -10,7 +11,7 @@ use crate::transfer::{flight, link};
 
 /// A buffer of `size` bytes, from Ferry where it has a faster way to the same memory, or else from the backend.
 pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
-    pinned::allocate(buft, size).or_else(|| buft.allocate(size))
+    pinned::allocate(buft, size).or_else(|| imported::allocate(buft, size)).or_else(|| buft.allocate(size))
 }
 
 /// # Safety

@@ -7,6 +7,7 @@ use crate::fatal;
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 handle!(Backend, RawBackend);
 handle!(Event, RawEvent);
@@ -21,11 +22,19 @@ pub fn inside_backend() -> bool {
     INSIDE.get()
 }
 
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
+/// How many calls that queue, run or wait for work have ended, on any backend.
+pub fn backend_calls() -> u64 {
+    CALLS.load(Relaxed)
+}
+
 fn enter<T>(call: impl FnOnce() -> T) -> T {
     struct Leave(bool);
     impl Drop for Leave {
         fn drop(&mut self) {
             INSIDE.set(self.0);
+            CALLS.fetch_add(1, Relaxed);
         }
     }
     let _leave = Leave(INSIDE.replace(true));

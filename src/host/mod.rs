@@ -62,7 +62,7 @@ mod snapshot;
 pub mod symbols;
 mod tensor;
 
-pub use backend::{Backend, Event, inside_backend};
+pub use backend::{Backend, Event, backend_calls, inside_backend};
 pub use buffer::{Buffer, Rows};
 pub use buffer_type::BufferType;
 pub use context::Context;
