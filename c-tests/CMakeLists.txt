@@ -22,7 +22,7 @@ find_program(VALGRIND valgrind)
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning costs differential)
 set(ferry_suites exports streaming fast_routes ring prepare_inputs in_place pins settings
-                 out_of_memory exceptions misuse)
+                 out_of_memory exceptions misuse call_sequences)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
 set(native_suites heap real_cpu)
 
@@ -73,6 +73,7 @@ suite_sources(shared_sources ${shared_suites})
 add_objects(c-tests-shared ${shared_sources})
 
 add_program(c-tests-ferry ON_STOCK 0 SUITES ${ferry_suites} LIBRARIES c-tests-shared "${FERRY_LIBRARY}")
+target_sources(c-tests-ferry PRIVATE support/calls.c)
 add_program(c-tests-native ON_STOCK 0 SUITES ${native_suites} LIBRARIES "${FERRY_LIBRARY}" "${STOCK_GGML_CPU}")
 add_program(c-tests-stock ON_STOCK 1 LIBRARIES c-tests-shared)
 

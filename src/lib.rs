@@ -24,3 +24,6 @@ mod host;
 mod plan;
 
 mod config;
+
+#[cfg(feature = "fuzzing")]
+pub use plan::tests::fuzz::plan_and_check;

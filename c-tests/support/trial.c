@@ -1,7 +1,5 @@
 #include "trial.h"
 
-#include "random_graph.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +13,7 @@ struct results {
 
 static bool chance(uint64_t *random, int one_in) { return pick(random, one_in) == 0; }
 
-static struct mock_options random_options(uint64_t *random, bool blocking) {
+struct mock_options random_options(uint64_t *random, bool blocking) {
     static const enum ggml_op refusals[] = {GGML_OP_ADD, GGML_OP_SCALE, GGML_OP_CPY, GGML_OP_MUL, GGML_OP_CONT};
     struct mock_options options = {0};
     options.registry = chance(random, 4) ? "OTHER" : "CUDA";
@@ -42,8 +40,7 @@ static ggml_backend_t any_backend(uint64_t *random) {
     return i < rig.n_devices ? rig.devices[i] : rig.cpu;
 }
 
-// Every element differs, so that a wrong offset or stride changes the result.
-static void write_pattern(tensor *t, int salt) {
+void write_pattern(tensor *t, int salt) {
     float values[WIDTH];
     for (int i = 0; i < WIDTH; i++) values[i] = (float)((i * 7 + salt * 5) % 23 - 11) / 8;
     if (ggml_backend_buffer_is_host(t->buffer)) memcpy(t->data, values, sizeof values);
@@ -56,14 +53,14 @@ static tensor *stored_square(uint64_t *random, int salt) {
     return t;
 }
 
-static struct model new_model(uint64_t *random) {
+struct model new_model(uint64_t *random) {
     struct model model;
     for (int i = 0; i < N_WEIGHTS; i++) model.weights[i] = as_weight(stored_square(random, i));
     for (int i = 0; i < N_STATES; i++) model.states[i] = stored_square(random, N_WEIGHTS + i);
     return model;
 }
 
-static void write_inputs(const struct random_graph *built, int round) {
+void write_inputs(const struct random_graph *built, int round) {
     for (int i = 0; i < N_INPUTS; i++) write_pattern(built->inputs[i], round * N_INPUTS + i);
 }
 
@@ -93,7 +90,7 @@ static void run_reference(struct trial trial, uint64_t seed, struct results *res
     read_states(&model, results);
 }
 
-static void assign_some_nodes(graph *g, uint64_t random) {
+void assign_some_nodes(graph *g, uint64_t random) {
     int one_in = 1 + pick(&random, 6);
     for (int i = 0; i < ggml_graph_n_nodes(g); i++) {
         tensor *node = ggml_graph_node(g, i);
@@ -142,11 +139,16 @@ static void compare(int seed, const struct results *actual, const struct results
     for (int i = 0; i < N_STATES; i++) CHECK_FLOATS(actual->states[i], expected->states[i], WIDTH);
 }
 
-void run_trials(struct trial trial) {
-    int first = 1, last = trial.seeds;
+struct seeds chosen_seeds(int count) {
+    struct seeds seeds = {1, count};
     const char *range = getenv("FERRY_TEST_SEEDS");
-    if (range) CHECK(sscanf(range, "%d-%d", &first, &last) == 2 && first <= last);
-    for (int seed = first; seed <= last; seed++) {
+    if (range) CHECK(sscanf(range, "%d-%d", &seeds.first, &seeds.last) == 2 && seeds.first <= seeds.last);
+    return seeds;
+}
+
+void run_trials(struct trial trial) {
+    struct seeds seeds = chosen_seeds(trial.seeds);
+    for (int seed = seeds.first; seed <= seeds.last; seed++) {
         struct results expected = {0}, actual = {0};
         now_trying("seed %d", seed);
         run_reference(trial, (uint64_t)seed, &expected);

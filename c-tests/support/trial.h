@@ -1,7 +1,7 @@
 // The differential test: random graphs on random devices against the CPU alone.
 #pragma once
 
-#include "rig.h"
+#include "random_graph.h"
 
 struct trial {
     int seeds;
@@ -12,5 +12,18 @@ struct trial {
     void (*configure)(ggml_backend_sched_t, uint64_t seed);
 };
 
-// FERRY_TEST_SEEDS=FIRST-LAST replaces the range, to replay a failure or to search for longer.
 void run_trials(struct trial trial);
+
+// 1 to `count`. FERRY_TEST_SEEDS=FIRST-LAST replaces the range, to replay a failure or to search for longer.
+struct seeds {
+    int first, last;
+} chosen_seeds(int count);
+
+// The parts of a trial.
+struct mock_options random_options(uint64_t *random, bool blocking);
+// Spread over the rig's backends, with the same values wherever they lie.
+struct model new_model(uint64_t *random);
+void assign_some_nodes(graph *g, uint64_t random);
+// Every element differs, so that a wrong offset or stride changes the result.
+void write_pattern(tensor *t, int salt);
+void write_inputs(const struct random_graph *built, int round);

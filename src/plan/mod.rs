@@ -46,7 +46,7 @@ macro_rules! id {
     };
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 mod check;
 mod connect;
 pub mod devices;
@@ -64,8 +64,8 @@ pub mod split;
 pub mod steps;
 mod stream;
 pub mod submit;
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod tests;
 
 use devices::{Devices, Policy};
 use graph::{Graph, TensorId};

@@ -1,12 +1,12 @@
 //! Random graphs, and random ways for backends to reorder them.
 
 use super::builder::{Builder, Given, Handle, Listed};
+use super::rng::Rng;
 use crate::plan::Schedule;
 use crate::plan::check::kernel::{Kernel, Part};
 use crate::plan::devices::BackendId;
 use crate::plan::graph::{Graph, OpTraits, Storage, TensorId};
 use crate::plan::routing::Routing;
-use fastrand::Rng;
 
 /// The most bytes of a tensor, before scaling.
 pub const MAX_BYTES: u64 = 8;

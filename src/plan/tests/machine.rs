@@ -1,6 +1,7 @@
 //! Backends that do nothing but note what they are told, and sometimes decline.
 
 use super::rig::Rig;
+use super::rng::Rng;
 use crate::plan::check::kernel::{Kernel, Part};
 use crate::plan::check::trace::{Case, Event};
 use crate::plan::devices::{Devices, QueueId};
@@ -9,7 +10,6 @@ use crate::plan::ranges::Span;
 use crate::plan::routing::{CopyId, Route};
 use crate::plan::split::SplitId;
 use crate::plan::submit::{Command, Machine, Ordered, Outcome, Queues};
-use fastrand::Rng;
 use std::cell::{Cell, RefCell};
 use std::ops::DerefMut;
 use std::rc::Rc;

@@ -1,19 +1,22 @@
 //! Property tests of the planner. Each case follows from its seed.
 //!
 //! `FERRY_TEST_SEEDS=a..b` replaces every test's range of seeds, to replay a failure or to search further.
+#![cfg_attr(not(test), allow(dead_code, unused_imports, reason = "the fuzzer takes the generators without the tests"))]
 
 mod builder;
 mod coverage;
+pub mod fuzz;
 mod graphs;
 mod machine;
 mod model;
 mod packing;
 mod rig;
+mod rng;
 mod runs;
 mod sabotage;
 mod waits;
 
-use fastrand::Rng;
+use rng::Rng;
 use std::ops::Range;
 
 fn chosen_seeds() -> Option<Range<u64>> {

@@ -4,6 +4,7 @@ use super::builder::{Built, Given};
 use super::graphs::random_schedule;
 use super::machine::{Bound, Recorder};
 use super::rig::Rig;
+use super::rng::Rng;
 use crate::plan::check::kernel::Kernel;
 use crate::plan::check::trace::{Buffer, BufferId, BufferType, Call, Case, Event, Trace};
 use crate::plan::devices::{BackendId, Memory, Policy};
@@ -17,7 +18,6 @@ use crate::plan::split::SplitId;
 use crate::plan::steps::Region;
 use crate::plan::submit::{Program, Submission};
 use crate::plan::{Plan, Schedule, route};
-use fastrand::Rng;
 use std::rc::Rc;
 
 struct Answers<'a>(&'a Rig, &'a Graph);

@@ -2,12 +2,12 @@
 
 use super::for_each_seed;
 use super::rig::Rig;
+use super::rng::Rng;
 use super::runs::{MAX_SCALE, assert_sound, random_setup};
 use crate::plan::check::trace::overlap;
 use crate::plan::lifetimes::{FOREVER, Item, ItemId};
 use crate::plan::pack::{Layout, MAX_CHUNKS, Rules, in_birth_order};
 use crate::plan::reserve::{Intent, Reservation};
-use fastrand::Rng;
 
 fn random_items(rng: &mut Rng, alignment: u64) -> Vec<Item> {
     let (mut items, mut now) = (Vec::<Item>::new(), 0);

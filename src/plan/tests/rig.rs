@@ -1,10 +1,10 @@
 //! Made-up hardware, described to the planner the way a scheduler describes real backends.
 
+use super::rng::Rng;
 use crate::config::{Choice, MAX_RING_DEPTH};
 use crate::plan::check::trace::BufferType;
 use crate::plan::devices::{Arena, ArenaId, Backend, BackendId, BackendSet, Devices, Lane, Memory, Streaming};
 use crate::plan::pack::Rules;
-use fastrand::Rng;
 
 /// The kinds of memory that every rig has. Each device's own comes after them.
 pub const PLAIN: u16 = 0;

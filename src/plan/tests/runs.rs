@@ -6,11 +6,11 @@ use super::for_each_seed;
 use super::graphs::{MAX_BYTES, random_graph};
 use super::model::Model;
 use super::rig::{Member, PLAIN, Rig};
+use super::rng::Rng;
 use crate::plan::check::check;
 use crate::plan::check::trace::{Event, Trace};
 use crate::plan::graph::Storage;
 use crate::plan::split::SplitId;
-use fastrand::Rng;
 use std::rc::Rc;
 
 pub const MAX_SCALE: u64 = 4;

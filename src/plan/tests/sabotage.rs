@@ -2,13 +2,13 @@
 
 use super::for_each_seed;
 use super::rig::Rig;
+use super::rng::Rng;
 use super::runs::random_run;
 use crate::plan::check::trace::{Case, Event, Trace};
 use crate::plan::check::{Kind, check};
 use crate::plan::graph::TensorId;
 use crate::plan::memory::Base;
 use crate::plan::submit::Command;
-use fastrand::Rng;
 use std::rc::Rc;
 
 /// At least `percent` of the traces that `broken` makes must have one of these kinds of fault.

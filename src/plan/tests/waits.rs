@@ -3,13 +3,13 @@
 use super::builder::{Builder, Built};
 use super::model::Model;
 use super::rig::{Member, PLAIN, Rig};
+use super::rng::Rng;
 use super::runs::assert_sound;
 use crate::config::MAX_RING_DEPTH;
 use crate::plan::check::trace::Event;
 use crate::plan::devices::{BackendId, Streaming};
 use crate::plan::graph::{OpTraits, Storage};
 use crate::plan::submit::Command;
-use fastrand::Rng;
 
 /// A node on each of these backends in turn, which reads the one before it and an input of its own.
 fn pipeline(backends: &[u8]) -> Built {
