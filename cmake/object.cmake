@@ -45,4 +45,4 @@ add_custom_command(OUTPUT "${object}"
     VERBATIM)
 add_custom_target(ferry-object DEPENDS "${object}")
 add_dependencies(ferry-object ferry-attach ferry-cargo)
-set_target_properties(ferry-object PROPERTIES FERRY_OBJECT "${object}")
+set_target_properties(ferry-object PROPERTIES FERRY_OBJECT "${object}" FERRY_EXPORTS "${exports}")

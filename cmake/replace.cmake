@@ -1,6 +1,8 @@
 # ferry_replace(<target>): builds Ferry into ggml's base library, in place of ggml-backend.cpp and
 # ggml-alloc.c. Call it after the engine's add_subdirectory().
 
+include("${CMAKE_CURRENT_LIST_DIR}/recognise.cmake")
+
 function(ferry_replace base)
     if(NOT TARGET ${base})
         message(FATAL_ERROR "Ferry cannot replace ${base}: there is no such target. The build must compile ggml "
@@ -19,6 +21,8 @@ function(ferry_replace base)
     set_target_properties(${base} PROPERTIES FERRY_REPLACED ON)
 
     _ferry_remove_stock_sources(${base})
+    _ferry_recognise(${base} markers)
+    _ferry_attach_markers(${markers})
     _ferry_add_object(${base})
     _ferry_extend_registry(ggml)
     # From here on Ferry's functions come from the engine; the archive would be a second copy.
@@ -31,11 +35,19 @@ function(_ferry_remove_stock_sources base)
     foreach(stock IN ITEMS ggml-backend.cpp ggml-alloc.c)
         if(NOT stock IN_LIST sources)
             message(FATAL_ERROR "Ferry cannot replace ${base}: ${stock} is not among its sources. "
-                                "The target must be ggml-base of ggml 1.0.0.")
+                                "The target must be ggml's ggml-base.")
         endif()
         list(REMOVE_ITEM sources ${stock})
     endforeach()
     set_target_properties(${base} PROPERTIES SOURCES "${sources}")
+endfunction()
+
+function(_ferry_attach_markers)
+    list(TRANSFORM ARGN REPLACE "(.+)" "ATTACH(\\1)" OUTPUT_VARIABLE calls)
+    list(JOIN calls ";\n" calls)
+    get_target_property(folder ferry-attach BINARY_DIR)
+    file(CONFIGURE OUTPUT "${folder}/markers.inc" CONTENT "@calls@;\n" @ONLY)
+    target_compile_definitions(ferry-attach PRIVATE "FERRY_MARKERS=\"${folder}/markers.inc\"")
 endfunction()
 
 function(_ferry_add_object base)

@@ -17,6 +17,12 @@
 // Defined in ggml-backend-impl.h, which only backends include.
 struct ggml_backend_buffer_i;
 
+// ggml's headers have these two only from 1.0.0 on.
+typedef bool (*ggml_backend_sched_copy_callback)(ggml_backend_t backend, const struct ggml_tensor *src,
+                                                 struct ggml_tensor *dst, struct ggml_cgraph *graph, void *user_data);
+typedef void (*ggml_backend_sched_realloc_callback)(ggml_backend_sched_t sched, struct ggml_cgraph *graph,
+                                                    bool backend_ids_changed, bool graph_size_changed, void *user_data);
+
 // Whether a device reads host memory where it lies, instead of an uploaded copy.
 enum ferry_in_place {
   // Where the backend accepts the buffer type.
@@ -224,6 +230,16 @@ ggml_backend_dev_t ggml_backend_reg_dev_get(ggml_backend_reg_t reg, size_t index
 
 void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name);
 
+// The name of the layout that the engine's ggml has, such as "0.12". NULL if Ferry does not know the layout, or if the
+// process has no ggml yet. The text lives as long as the process.
+const char *ferry_engine_layout(void);
+
+// NULL if Ferry does the work of the calls that reach it. Otherwise, why not: the layout is unknown, `FERRY_DISABLE` is
+// set, or the process has no ggml yet. The text lives as long as the process.
+//
+// With such a reason, ggml's functions are stock's, and the `ferry_sched_*` ones do nothing and return 0 or false.
+const char *ferry_hand_over_reason(void);
+
 // Ferry's version, such as "0.1.0". It needs no ggml in the process.
 const char *ferry_version(void);
 
@@ -337,7 +353,7 @@ void ggml_backend_sched_set_realloc_callback(ggml_backend_sched_t sched,
 ggml_backend_reg_t ggml_backend_init(void);
 
 // The registry of the simulated devices, for `ggml_backend_register`. The first call reads the `FERRY_SIM*`
-// variables. The registry lives as long as the process.
+// variables. The registry lives as long as the process. NULL if Ferry does not know the engine's layout.
 ggml_backend_reg_t ferry_sim_reg(void);
 
 // Replaces the failures that the simulated devices are to have. `failures` is written like `FERRY_SIM_FAIL`, as in

@@ -3,6 +3,7 @@
 //! A value that cannot be read never stops the engine. It leaves the default in force and yields a warning.
 #![forbid(unsafe_code)]
 
+pub mod engine;
 pub mod sim;
 pub mod transfer;
 pub mod vulkan;

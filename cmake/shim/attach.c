@@ -1,7 +1,7 @@
 // Tells Ferry about the engine that it is built into. A static engine has no symbols to look up.
 
-// First, so that an engine of another version is named as the cause ahead of any other error.
-#include "layout.h"
+#include "ggml-backend-impl.h"
+#include "ggml-impl.h"
 
 // Beside ggml's own declarations, a wrong signature in Ferry's header is a compile error.
 #include "ggml-alloc.h"
@@ -40,7 +40,13 @@ __attribute__((constructor(101))) static void attach(void) {
     ATTACH(ggml_new_graph_custom);
     ATTACH(ggml_graph_add_node);
     ATTACH(ggml_backend_buffer_is_meta);
-    ATTACH(ggml_backend_meta_buffer_set_usage);
+    ATTACH(ggml_backend_buft_is_meta);
+    ATTACH(ggml_version);
+
+#ifdef FERRY_MARKERS
+    // The functions that only some layouts have, from the engine's row of layouts.cmake.
+#include FERRY_MARKERS
+#endif
 
     // For the simulated device.
     ATTACH(ggml_backend_buffer_init);

@@ -1,7 +1,7 @@
 //! The tensor allocator and the graph allocator.
 
 use super::types::*;
-use super::{count, entry};
+use super::{apply, count, entry, or_stock};
 use crate::alloc::graph_allocator::{BufferIds, GraphAllocator};
 use crate::alloc::linear::{self, Linear};
 use crate::alloc::logged;
@@ -26,22 +26,26 @@ fn boxed(allocator: GraphAllocator) -> ggml_gallocr_t {
     Some(Box::leak(Box::new(allocator)).into())
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_op_can_inplace(op: ggml_op) -> bool {
     entry(|| engine().ops.traits(op).can_run_in_place)
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_tallocr_new(buffer: ggml_backend_buffer_t) -> ggml_tallocr {
     entry(|| Linear::new(arg!(buffer)))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_tallocr_alloc(talloc: *mut ggml_tallocr, tensor: TensorPtr) -> ggml_status {
     // SAFETY: the allocator is live, and no other call is using it.
     entry(|| unsafe { arg!(talloc.as_mut(), talloc).allocate(arg!(tensor)) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft(
     ctx: ContextPtr,
@@ -49,10 +53,11 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft(
 ) -> ggml_backend_buffer_t {
     entry(|| {
         let tensors = Some(unallocated_tensors(arg!(ctx))).filter(|tensors| !tensors.is_empty())?;
-        linear::allocate_list(arg!(buft), &tensors)
+        arg!(ctx).allocate_on_meta(arg!(buft)).unwrap_or_else(|| linear::allocate_list(arg!(buft), &tensors))
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft_size(
     ctx: ContextPtr,
@@ -64,6 +69,7 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft_size(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors(
     ctx: ContextPtr,
@@ -72,29 +78,34 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors(
     entry(|| ggml_backend_alloc_ctx_tensors_from_buft(ctx, Some(arg!(backend).default_buffer_type())))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_new(buft: ggml_backend_buffer_type_t) -> ggml_gallocr_t {
     entry(|| boxed(GraphAllocator::new(&[arg!(buft)])))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_new_n(bufts: BufferTypeArray, n_bufs: c_int) -> ggml_gallocr_t {
     // SAFETY: the array has that many entries.
     entry(|| unsafe { boxed(GraphAllocator::new(&handles!(bufts, count(n_bufs, "buffer types")))) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_free(galloc: ggml_gallocr_t) {
     // SAFETY: the caller gives up an allocator that `boxed` made.
     entry(|| unsafe { drop(galloc.map(|galloc| Box::from_raw(galloc.as_ptr()))) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_reserve(galloc: ggml_gallocr_t, graph: GraphPtr) -> bool {
     // SAFETY: the allocator is live, and no other call is using it.
     entry(|| unsafe { logged(arg!(galloc).as_mut().reserve(arg!(graph), BufferIds::default())).is_some() })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n(
     galloc: ggml_gallocr_t,
@@ -109,6 +120,7 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n_size(
     galloc: ggml_gallocr_t,
@@ -125,12 +137,14 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n_size(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_alloc_graph(galloc: ggml_gallocr_t, graph: GraphPtr) -> bool {
     // SAFETY: the allocator is live, and no other call is using it.
     entry(|| unsafe { arg!(galloc).as_mut().allocate(arg!(graph)) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_get_buffer_size(galloc: ggml_gallocr_t, buffer_id: c_int) -> usize {
     // SAFETY: the allocator is live, and no other call is using it.
@@ -139,6 +153,7 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_get_buffer_size(galloc: ggml_galloc
 
 /// Keeps the view root of `tensor` from being freed or reused in place, in every graph that is reserved or allocated
 /// until `ggml_gallocr_clear_pins`.
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_pin_tensor(galloc: ggml_gallocr_t, tensor: TensorPtr) {
     // SAFETY: the allocator is live, and no other call is using it.
@@ -146,6 +161,7 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_pin_tensor(galloc: ggml_gallocr_t, 
 }
 
 /// Drops all pins. A graph that is already allocated keeps its addresses.
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_clear_pins(galloc: ggml_gallocr_t) {
     // SAFETY: the allocator is live, and no other call is using it.

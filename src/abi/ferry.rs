@@ -1,7 +1,7 @@
 //! What Ferry adds to ggml's interface.
 
-use super::entry;
 use super::types::*;
+use super::{entry, entry_if_in_effect};
 use crate::config::Choice;
 use crate::error;
 use crate::host::{self, Attachment, symbols};
@@ -30,14 +30,14 @@ pub extern "C-unwind" fn ferry_version() -> *const c_char {
 /// 0 or 1 turns protection off. Outside 0 to 4 it logs an error, changes nothing and returns false.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_set_ring_depth(sched: ggml_backend_sched_t, depth: c_int) -> bool {
-    entry(|| arg!(sched).set_ring_depth(depth))
+    entry_if_in_effect(|| arg!(sched).set_ring_depth(depth))
 }
 
 /// Sets in-place reads, as `FERRY_IN_PLACE` does, from the next graph that is reserved or allocated. For an unknown
 /// `mode` it logs an error, changes nothing and returns false.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_set_in_place(sched: ggml_backend_sched_t, mode: InPlaceValue) -> bool {
-    entry(|| {
+    entry_if_in_effect(|| {
         use ferry_in_place::*;
         let modes = [
             (FERRY_IN_PLACE_AUTO as c_int, Choice::Auto),
@@ -56,14 +56,14 @@ pub extern "C-unwind" fn ferry_sched_set_in_place(sched: ggml_backend_sched_t, m
 /// The bytes of host memory in the input ring's slots.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_get_ring_size(sched: ggml_backend_sched_t) -> usize {
-    entry(|| arg!(sched).ring_size() as usize)
+    entry_if_in_effect(|| arg!(sched).ring_size() as usize)
 }
 
 /// The bytes of `backend`'s memory in the slots that host weights are streamed into. `ggml_backend_sched_reserve_size`
 /// counts them, and `ggml_backend_sched_get_buffer_size` does not.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_get_stream_size(sched: ggml_backend_sched_t, backend: ggml_backend_t) -> usize {
-    entry(|| arg!(sched).stream_size(arg!(backend)) as usize)
+    entry_if_in_effect(|| arg!(sched).stream_size(arg!(backend)) as usize)
 }
 
 /// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, and the large pinned

@@ -2,6 +2,9 @@
 //!
 //! Every export has the contract of ggml's function of that name, which is the safety condition of the `unsafe` ones;
 //! `include/ggml-ferry.h` states it once. Every body runs inside [`entry`].
+//!
+//! Where Ferry is not in effect, the engine's objects are stock's. An export under [`or_stock`] then never reaches its
+//! body; one of Ferry's own that takes such an object uses [`entry_if_in_effect`].
 #![allow(clippy::missing_safety_doc)]
 
 /// An argument that may not be NULL: aborts with the names of the function and of the argument if it is.
@@ -41,8 +44,11 @@ mod backend;
 mod buffer;
 mod buffer_type;
 mod device;
+mod engine;
 mod ferry;
 mod graph_copy;
+/// cbindgen:ignore
+mod hand_over;
 mod sched;
 mod sim;
 mod tensor;
@@ -50,6 +56,8 @@ mod tensor;
 mod types;
 
 use crate::fatal;
+use hand_over::or_stock;
+use macro_rules_attribute::apply;
 use std::ffi::c_int;
 
 /// Runs an export's body. A C++ exception from a backend or a callback passes through to the engine. A panic of
@@ -63,6 +71,11 @@ fn entry<T>(body: impl FnOnce() -> T) -> T {
         }
     });
     body()
+}
+
+/// Like [`entry`], but while calls go to stock it does nothing, and returns 0 or false.
+fn entry_if_in_effect<T: Default>(body: impl FnOnce() -> T) -> T {
+    entry(|| if crate::host::verdict().is_ok() { body() } else { T::default() })
 }
 
 /// `path` is that of an item inside the export.

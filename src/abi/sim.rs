@@ -2,21 +2,28 @@
 
 use super::entry;
 use super::types::ggml_backend_reg_t;
-use crate::sim;
+use crate::host::report::{Level, log_directly};
+use crate::{host, sim};
 use std::ffi::{CStr, c_char};
+
+/// The devices also run on stock, but only in a layout that Ferry knows.
+fn registry() -> ggml_backend_reg_t {
+    let explain = |reason: &&str| log_directly(Level::Warn, format_args!("no simulated device: {reason}"));
+    host::recognised().inspect_err(explain).ok().map(|_| sim::registry())
+}
 
 /// The entry point that ggml looks for in a backend library, so that `GGML_BACKEND_PATH=libggml_ferry.so` loads the
 /// simulated devices. Returns the same registry as `ferry_sim_reg`.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_init() -> ggml_backend_reg_t {
-    entry(|| Some(sim::registry()))
+    entry(registry)
 }
 
 /// The registry of the simulated devices, for `ggml_backend_register`. The first call reads the `FERRY_SIM*`
-/// variables. The registry lives as long as the process.
+/// variables. The registry lives as long as the process. NULL if Ferry does not know the engine's layout.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sim_reg() -> ggml_backend_reg_t {
-    entry(|| Some(sim::registry()))
+    entry(registry)
 }
 
 /// Replaces the failures that the simulated devices are to have. `failures` is written like `FERRY_SIM_FAIL`, as in
@@ -26,12 +33,12 @@ pub extern "C-unwind" fn ferry_sim_reg() -> ggml_backend_reg_t {
 pub unsafe extern "C-unwind" fn ferry_sim_fail(failures: *const c_char) -> bool {
     // SAFETY: the caller passes NULL or a C string.
     let failures = if failures.is_null() { c"" } else { unsafe { CStr::from_ptr(failures) } };
-    entry(|| sim::inject(&failures.to_string_lossy()))
+    entry(|| registry().is_some() && sim::inject(&failures.to_string_lossy()))
 }
 
 /// How many graphs and copies are queued on the simulated devices and have not finished. Runs none of them, so under
 /// the `late` schedule it shows whether a call waited for a device.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sim_pending() -> usize {
-    entry(sim::pending)
+    entry(|| host::recognised().map_or(0, |_| sim::pending()))
 }

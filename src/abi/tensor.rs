@@ -1,12 +1,13 @@
 //! Giving tensors memory, and moving their bytes.
 
-use super::entry;
 use super::types::*;
+use super::{apply, entry, or_stock};
 use crate::host::Rows;
 use crate::transfer;
 use crate::transfer::batch::{self, Direction, Piece};
 use std::ffi::c_void;
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_alloc(
     buffer: ggml_backend_buffer_t,
@@ -16,11 +17,13 @@ pub extern "C-unwind" fn ggml_backend_tensor_alloc(
     entry(|| arg!(tensor).allocate(arg!(buffer), addr.cast()))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_view_init(tensor: TensorPtr) -> ggml_status {
     entry(|| arg!(tensor).init_view())
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set(
     tensor: TensorPtr,
@@ -32,6 +35,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set(
     entry(|| unsafe { transfer::set(arg!(tensor), data.cast(), Rows::one(offset, size)) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_async(
     backend: ggml_backend_t,
@@ -44,6 +48,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_async(
     entry(|| unsafe { transfer::set_async(arg!(backend), arg!(tensor), data.cast(), Rows::one(offset, size)) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d(
     tensor: TensorPtr,
@@ -64,6 +69,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d_async(
     backend: ggml_backend_t,
@@ -86,6 +92,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d_async(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
     tensor: ConstTensorPtr,
@@ -97,6 +104,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
     entry(|| unsafe { transfer::get(arg!(tensor), data.cast(), Rows::one(offset, size)) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_async(
     backend: ggml_backend_t,
@@ -109,6 +117,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_async(
     entry(|| unsafe { transfer::get_async(arg!(backend), arg!(tensor), data.cast(), Rows::one(offset, size)) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d(
     tensor: ConstTensorPtr,
@@ -129,6 +138,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d_async(
     backend: ggml_backend_t,
@@ -151,16 +161,19 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d_async(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_memset(tensor: TensorPtr, value: u8, offset: usize, size: usize) {
     entry(|| transfer::memset(arg!(tensor), value, offset, size))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_copy(src: ConstTensorPtr, dst: TensorPtr) {
     entry(|| transfer::copy(arg!(src), arg!(dst)))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_copy_async(
     backend_src: ggml_backend_t,
@@ -171,12 +184,14 @@ pub extern "C-unwind" fn ggml_backend_tensor_copy_async(
     entry(|| transfer::copy_async(arg!(backend_src), arg!(backend_dst), arg!(src), arg!(dst)))
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_copy_n(srcs: ConstTensorList, dsts: TensorList, n_tensors: usize) {
     // SAFETY: both arrays have that many entries.
     entry(|| unsafe { batch::copy(handles!(srcs, n_tensors).into_iter().zip(handles!(dsts, n_tensors))) })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_n(
     tensors: TensorList,
@@ -192,6 +207,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_n(
     })
 }
 
+#[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_n(
     tensors: ConstTensorList,

@@ -116,8 +116,8 @@ impl Buffer {
         // SAFETY: the fields follow the engine's vtable, and the meta function gets a meta buffer.
         unsafe {
             (*self.fields()).usage = usage;
-            if self.is_meta() {
-                (engine().symbols.ggml_backend_meta_buffer_set_usage)(self, usage);
+            if let Some(pass_on) = engine().symbols.ggml_backend_meta_buffer_set_usage.filter(|_| self.is_meta()) {
+                pass_on(self, usage);
             }
         }
     }

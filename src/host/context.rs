@@ -1,7 +1,7 @@
 //! A handle on a `ggml_context`.
 
 use super::raw::InitParams;
-use super::{Graph, Tensor, engine};
+use super::{Buffer, BufferType, Graph, Tensor, engine};
 use std::ffi::c_void;
 
 handle!(Context, c_void);
@@ -32,6 +32,14 @@ impl Context {
         // SAFETY: each tensor that is asked about came from this context.
         let next = move |&tensor: &Tensor| unsafe { (symbols.ggml_get_next_tensor)(self, tensor) };
         std::iter::successors((symbols.ggml_get_first_tensor)(self), next)
+    }
+
+    /// The meta backend's own way to allocate a context's tensors, in an engine whose buffer types have no slot for it.
+    pub fn allocate_on_meta(self, buft: BufferType) -> Option<Option<Buffer>> {
+        let symbols = &engine().symbols;
+        let allocate = symbols.ggml_backend_meta_alloc_ctx_tensors_from_buft?;
+        // SAFETY: the function gets a live context and a meta buffer type.
+        (symbols.ggml_backend_buft_is_meta)(buft).then(|| unsafe { allocate(self, buft) })
     }
 
     /// A new tensor with the type and the element counts of `like`.

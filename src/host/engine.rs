@@ -1,14 +1,20 @@
-//! Finds out, once, which ggml this process runs.
+//! Finds out, once, which ggml this process runs, and whether Ferry is to take its calls.
 
-use super::layout::{Layout, TensorLayout};
+use super::layout::{Layout, TensorLayout, Vtables};
 use super::ops::Ops;
+use super::report::{Level, log_directly};
+use super::stock;
 use super::symbols::{self, Symbols};
+use crate::config::Source;
+use crate::config::engine::EngineSettings;
 use std::ffi::c_int;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Once, OnceLock};
 
 pub struct Engine {
     pub symbols: Symbols,
+    /// What the engine calls its ggml, which does not determine the layout.
+    pub version: String,
     pub layout: Layout,
     pub tensor: TensorLayout,
     pub ops: Ops,
@@ -25,46 +31,95 @@ pub struct Attachment {
 }
 
 static ATTACHMENT: OnceLock<Attachment> = OnceLock::new();
-static ENGINE: OnceLock<Engine> = OnceLock::new();
+static ENGINE: OnceLock<Result<Engine, String>> = OnceLock::new();
+
+/// The one reason that may pass: a program can load its engine late.
+pub const NO_GGML: &str = "no loaded library holds a ggml; a static engine must be built through cmake/inject.cmake";
+const DISABLED: &str = "FERRY_DISABLE is set";
 
 /// Describes the engine ahead of first use. A process has one ggml, so only the first description counts.
 pub fn attach(attachment: Attachment) {
     ATTACHMENT.get_or_init(|| attachment);
 }
 
+/// The engine, for code that only runs on one that Ferry knows.
 #[inline]
 pub fn engine() -> &'static Engine {
-    ENGINE.get_or_init(|| {
-        discover().unwrap_or_else(|reason| {
+    #[cold]
+    fn first_use() -> &'static Engine {
+        recognised().unwrap_or_else(|reason| {
             // Without a known engine there is no `ggml_abort` to trust.
             eprintln!("ferry: cannot run in this process: {reason}");
             std::process::abort()
         })
-    })
+    }
+    if let Some(Ok(engine)) = ENGINE.get() { engine } else { first_use() }
+}
+
+/// The engine, or why Ferry cannot work with it.
+pub fn recognised() -> Result<&'static Engine, &'static str> {
+    if ATTACHMENT.get().is_none() && stock::library().is_none() {
+        return Err(NO_GGML);
+    }
+    ENGINE.get_or_init(discover).as_ref().map_err(String::as_str)
+}
+
+/// The engine, or why its calls go to stock.
+pub fn verdict() -> Result<&'static Engine, &'static str> {
+    static IS_DISABLED: LazyLock<bool> = LazyLock::new(|| {
+        let mut source = Source::environment();
+        let (asked, built_in) = (EngineSettings::read(&mut source).disable, ATTACHMENT.get().is_some());
+        if asked && built_in {
+            source.warnings.push("ignoring FERRY_DISABLE: this engine was built with Ferry in stock's place".into());
+        }
+        source.warnings.iter().for_each(|warning| log_directly(Level::Warn, format_args!("{warning}")));
+        asked && !built_in
+    });
+    if *IS_DISABLED { Err(DISABLED) } else { recognised() }
+}
+
+/// Says, once, that calls go to stock, with the `reason` that [`verdict`] gave.
+pub fn explain_hand_over(reason: &str) {
+    static EXPLAINED: Once = Once::new();
+    let level = if reason == DISABLED { Level::Info } else { Level::Warn };
+    EXPLAINED.call_once(|| log_directly(level, format_args!("handing every call to stock ggml: {reason}")));
 }
 
 /// Says, once, that Ferry's backend layer is in effect. Loading the simulated device into stock does not get here.
 pub(super) fn announce() {
     static ANNOUNCED: AtomicBool = AtomicBool::new(false);
     if !ANNOUNCED.swap(true, Ordering::Relaxed) {
-        crate::info!("Ferry {} on ggml {}", env!("CARGO_PKG_VERSION"), engine().layout.name);
+        let Engine { version, layout, .. } = engine();
+        crate::info!("Ferry {} on ggml {version} (layout {})", env!("CARGO_PKG_VERSION"), layout.name);
     }
 }
 
 fn discover() -> Result<Engine, String> {
-    let symbols = Symbols::resolve().map_err(|name| {
-        format!("no loaded library exports {name}; a static engine must be built through cmake/inject.cmake")
-    })?;
-    let unknown = |what: &str| format!("this ggml has unknown {what}; Ferry knows ggml {}", Layout::known());
+    let version = symbols::version().unwrap_or_else(|| "of unknown version".into());
+    describe(version.clone()).map_err(|amiss| {
+        let place = stock::library().map(|library| format!(" in {}", library.path().display())).unwrap_or_default();
+        format!("ggml {version}{place} has an unknown layout: {amiss}; Ferry knows ggml {}", Layout::known())
+    })
+}
+
+fn describe(version: String) -> Result<Engine, String> {
     let attached = ATTACHMENT.get();
     let layout = match attached {
-        Some(headers) => Layout::by_headers(headers.api_version, headers.buffer_type_vtable, headers.buffer_vtable),
-        None => Layout::by_markers(symbols::stock_exports),
-    }
-    .ok_or_else(|| unknown("vtables"))?;
-    let tensor = TensorLayout::from_overhead((symbols.ggml_tensor_overhead)()).ok_or_else(|| unknown("tensors"))?;
-    // SAFETY: `Ops::read` asks only up to `GLU`, which every ggml has, and the ops that the layout lists after it.
-    let ops =
-        Ops::read(&layout, |op| unsafe { super::text((symbols.ggml_op_name)(op)) }).ok_or_else(|| unknown("ops"))?;
-    Ok(Engine { symbols, layout, tensor, ops, no_realloc: attached.is_some_and(|headers| headers.no_realloc) })
+        Some(headers) => {
+            let vtables = Vtables::of_bytes(headers.buffer_type_vtable, headers.buffer_vtable);
+            let layout = Layout::recognise(vtables, |name| symbols::find(name).is_some())?;
+            Layout { api_version: headers.api_version, ..layout }
+        }
+        None => {
+            let layout = Layout::recognise(stock::measure()?, |name| stock::find(name).is_some())?;
+            stock::check_all_replaced()?;
+            layout
+        }
+    };
+    let symbols = Symbols::resolve().map_err(|name| format!("it lacks {name}"))?;
+    let tensor = TensorLayout::from_overhead((symbols.ggml_tensor_overhead)()).ok_or("its tensor is too small")?;
+    // SAFETY: `Ops::read` asks only up to `GLU`, which every known layout has, and the ops that its row lists after it.
+    let ops = Ops::read(&layout, |op| unsafe { super::text((symbols.ggml_op_name)(op)) })
+        .ok_or("its list of ops ends differently")?;
+    Ok(Engine { symbols, version, layout, tensor, ops, no_realloc: attached.is_some_and(|headers| headers.no_realloc) })
 }

@@ -28,6 +28,8 @@ pub const DEVICE_META: DeviceType = 4;
 
 pub type Op = c_int;
 
+pub const TYPE_I32: c_int = 26;
+
 pub const FLAG_INPUT: i32 = 1;
 pub const FLAG_OUTPUT: i32 = 2;
 pub const FLAG_COMPUTE: i32 = 16;

@@ -32,6 +32,15 @@ pub fn log(level: Level, message: Arguments) {
     unsafe { (engine().symbols.ggml_log_internal)(ggml_level, c"%s".as_ptr(), line.as_ptr()) }
 }
 
+/// Logs one line without the engine's help, for an engine that Ferry may not know. Only warnings are shown unasked.
+pub fn log_directly(level: Level, message: Arguments) {
+    match &*LOGGER {
+        Some(_) => log(level, message),
+        None if level <= Level::Warn => eprintln!("ferry: {message}"),
+        None => {}
+    }
+}
+
 /// Ends the process through `ggml_abort`, for misuse that the API has no way to report.
 #[cold]
 #[track_caller]

@@ -1,7 +1,8 @@
 //! The caller's three hooks into a scheduler. Each may call back into Ferry, or throw.
 
 use super::Scheduler;
-use crate::host::{Backend, Graph, Tensor};
+use super::experts::SelectedExperts;
+use crate::host::{Backend, Graph, Tensor, engine};
 use std::cell::Cell;
 use std::ffi::c_void;
 
@@ -49,4 +50,29 @@ pub struct Callbacks {
     pub eval: Cell<Option<Callback<EvalFn>>>,
     pub copy: Cell<Option<Callback<CopyFn>>>,
     pub realloc: Cell<Option<Callback<ReallocFn>>>,
+    /// Stands in for the copy callback in an engine whose ggml has none.
+    experts: Option<SelectedExperts>,
+}
+
+impl Callbacks {
+    pub fn new() -> Self {
+        Self { experts: engine().layout.scheduler_selects_experts.then(SelectedExperts::default), ..Self::default() }
+    }
+
+    pub fn begin_submission(&self) {
+        self.experts.iter().for_each(SelectedExperts::forget);
+    }
+
+    /// Whether anything may want to upload a host weight in the scheduler's stead.
+    pub fn takes_offers(&self) -> bool {
+        self.copy.get().is_some() || self.experts.is_some()
+    }
+
+    /// Whether `weight` has been taken care of.
+    pub fn offer(&self, backend: Backend, weight: Tensor, copy: Tensor, split: Graph) -> bool {
+        match self.copy.get() {
+            Some(callback) => callback.call(backend, weight, copy, split),
+            None => self.experts.as_ref().is_some_and(|experts| experts.upload(backend, weight, copy, split)),
+        }
+    }
 }

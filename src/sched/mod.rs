@@ -6,6 +6,7 @@
 
 mod backends;
 pub mod callbacks;
+mod experts;
 mod explain;
 mod loaded;
 mod located;
@@ -58,7 +59,7 @@ impl Scheduler {
         let chosen = settings::from_environment();
         let backends = Backends::new(choices, parallel, op_offload, chosen.stream.unwrap_or_default());
         Self {
-            callbacks: Callbacks::default(),
+            callbacks: Callbacks::new(),
             planner: RefCell::new(Planner::new(&backends)),
             settings: Cell::new(Settings::new(chosen, &backends.devices, parallel)),
             backends,
@@ -247,6 +248,7 @@ impl Scheduler {
         }
         self.recover();
         let _busy = self.exclusive("compute a graph");
+        self.callbacks.begin_submission();
         self.with_runner(|runner, queues, ring, protect| {
             let loaded = runner.loaded;
             self.backends.queues().for_each(|queue| queue.set_protected(protect));

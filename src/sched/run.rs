@@ -35,7 +35,7 @@ impl Machine for Runner<'_> {
     }
 
     fn takes_offers(&self) -> bool {
-        self.callbacks.copy.get().is_some()
+        self.callbacks.takes_offers()
     }
 
     fn execute(&self, command: Command) -> Outcome {
@@ -119,9 +119,7 @@ impl Runner<'_> {
     fn offer(&self, id: CopyId, split: SplitId) -> bool {
         let (from, to) = self.ends(id);
         link::expect_upload(from, to);
-        let offer = |graph| {
-            self.callbacks.copy.get().is_some_and(|callback| callback.call(self.split_backend(split), from, to, graph))
-        };
+        let offer = |graph| self.callbacks.offer(self.split_backend(split), from, to, graph);
         let backend = self.split_backend(split);
         let lane = match self.loaded.cut.routed.routing.copies[id].route {
             Route::Upload(queue) => Some(self.backend(queue)).filter(|_| queue.index() >= self.backends.n_given),

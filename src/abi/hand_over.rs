@@ -1,0 +1,76 @@
+//! Sends each of ggml's functions to Ferry's body or, where Ferry is not in effect, to stock's.
+//!
+//! The exported symbol is a stub that jumps through a [`Binding`], as a call through the PLT does. A jump leaves the
+//! registers and the stack as the caller set them, so it is right for signatures that Ferry has never seen: an unknown
+//! ggml may pass a longer vtable by value, or one more argument. It adds no frame for an exception to unwind.
+
+use crate::host::report::{Level, log_directly};
+use crate::host::{self, Tensor, stock};
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
+
+/// For `#[apply]` on an export that stock has too, or that [`substitute`] lists: exports a stub in its place.
+///
+/// The export keeps its `no_mangle` in the source because that is what the header's generator looks for.
+macro_rules! or_stock {
+    ($(#[doc = $doc:literal])* #[unsafe(no_mangle)] pub unsafe extern "C-unwind" fn $name:ident $($rest:tt)*) => {
+        $crate::abi::hand_over::stub!($name, $(#[doc = $doc])* pub unsafe extern "C-unwind" fn $name $($rest)*);
+    };
+    ($(#[doc = $doc:literal])* #[unsafe(no_mangle)] pub extern "C-unwind" fn $name:ident $($rest:tt)*) => {
+        $crate::abi::hand_over::stub!($name, $(#[doc = $doc])* pub extern "C-unwind" fn $name $($rest)*);
+    };
+}
+pub(super) use or_stock;
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) mod jump;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) use jump::stub;
+
+/// Other processors have no stubs, so there an unknown layout aborts with the reason.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+macro_rules! stub {
+    ($name:ident, $function:item) => {
+        #[unsafe(no_mangle)]
+        $function
+    };
+}
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub(super) use stub;
+
+/// Where calls to the export `name`, whose body is `own`, go from now on. `None` while the process has no ggml.
+fn destination(name: &CStr, own: *mut c_void) -> Option<*mut c_void> {
+    let Err(reason) = host::verdict() else { return Some(own) };
+    stock::library()?;
+    host::explain_hand_over(reason);
+    let function = stock::find(name).or_else(|| substitute(name)).unwrap_or_else(|| {
+        let name = name.to_string_lossy();
+        log_directly(Level::Error, format_args!("cannot call {name}: stock ggml lacks it, and {reason}"));
+        std::process::abort()
+    });
+    Some(function.as_ptr())
+}
+
+/// What stands in for the functions that only Ferry has, on stock's schedulers and allocators.
+fn substitute(name: &CStr) -> Option<NonNull<c_void>> {
+    match name.to_bytes() {
+        // The caller is about to write the inputs, and with nothing in flight it may.
+        b"ggml_backend_sched_prepare_inputs" => stock::find(c"ggml_backend_sched_synchronize"),
+        b"ggml_gallocr_pin_tensor" => NonNull::new(pin_as_output as *mut c_void),
+        b"ggml_gallocr_clear_pins" => NonNull::new(keep_pins as *mut c_void),
+        _ => None,
+    }
+}
+
+/// Stock's allocator neither frees nor reuses an output.
+extern "C" fn pin_as_output(_allocator: *mut c_void, tensor: Option<Tensor>) {
+    let (Some(tensor), Some(set_output)) = (tensor, stock::find(c"ggml_set_output")) else { return };
+    // Older versions flag only the view. A tensor of an unknown layout cannot be followed to its root.
+    let root = host::recognised().ok().and_then(|_| tensor.view_src());
+    // SAFETY: the type is that of ggml's declaration.
+    let set_output = unsafe { std::mem::transmute::<NonNull<c_void>, extern "C" fn(Tensor)>(set_output) };
+    [tensor].into_iter().chain(root).for_each(|tensor| set_output(tensor));
+}
+
+/// The flags go with the tensors.
+extern "C" fn keep_pins(_allocator: *mut c_void) {}

@@ -1,0 +1,89 @@
+//! Uploads only the experts that a batch selects, for engines that expect their scheduler to.
+//!
+//! From ggml 1.0.0 on, llama.cpp does this in a copy callback. This takes that callback's place, and its contract.
+
+use crate::host::raw::TYPE_I32;
+use crate::host::{Backend, Graph, Rows, Tensor};
+use crate::transfer::{self, flight};
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+
+/// CUDA's quantized kernels read this far past an expert's end, and must not find a NaN there.
+const OVERREAD: usize = 512;
+
+#[derive(Default)]
+pub struct SelectedExperts {
+    /// The ids that `bytes` holds. A layer's three weights share them, and each reading waits for the device.
+    ids: Cell<Option<Tensor>>,
+    bytes: RefCell<Vec<u8>>,
+    selected: RefCell<Vec<bool>>,
+}
+
+impl SelectedExperts {
+    /// Comes before each submission, which computes the ids anew.
+    pub fn forget(&self) {
+        self.ids.set(None);
+    }
+
+    /// Queues the uploads from `weight` to `copy` that `split` needs. False if it may need all of the weight.
+    pub fn upload(&self, backend: Backend, weight: Tensor, copy: Tensor, split: Graph) -> bool {
+        let Some(ids) = selector(copy, split) else { return false };
+        let (count, stride) = weight.peek(|raw| (raw.ne[2] as usize, raw.nb[2]));
+        let total = weight.nbytes();
+        if count.checked_mul(stride) != Some(total) || self.select(backend, ids, count).is_none() {
+            return false;
+        }
+        for experts in runs(&self.selected.borrow()) {
+            let (start, end) = (experts.start * stride, (experts.end * stride + OVERREAD.min(stride)).min(total));
+            // SAFETY: both tensors have these bytes, and an offered weight stays intact until the backend has read it.
+            unsafe { transfer::set_async(backend, copy, weight.data().add(start), Rows::one(start, end - start)) };
+        }
+        true
+    }
+
+    /// Marks the experts that `ids` names. Fails on an id that is none of the `count`.
+    fn select(&self, backend: Backend, ids: Tensor, count: usize) -> Option<()> {
+        let (mut bytes, mut selected) = (self.bytes.borrow_mut(), self.selected.borrow_mut());
+        if self.ids.get() != Some(ids) {
+            self.forget();
+            // An earlier reading may still be queued, if the wait for it threw.
+            if bytes.capacity() < ids.nbytes() {
+                flight::synchronize(backend);
+            }
+            bytes.resize(ids.nbytes(), 0);
+            // SAFETY: `bytes` has the tensor's size, and is left alone until the backend has been waited for.
+            unsafe { transfer::get_async(backend, ids, bytes.as_mut_ptr(), Rows::one(0, bytes.len())) };
+            flight::synchronize(backend);
+            self.ids.set(Some(ids));
+        }
+        selected.clear();
+        selected.resize(count, false);
+        let (ne, nb) = ids.peek(|raw| (raw.ne, raw.nb));
+        for token in 0..ne[1] as usize {
+            for rank in 0..ne[0] as usize {
+                let id = i32::from_ne_bytes(*bytes.get(token * nb[1] + rank * nb[0]..)?.first_chunk()?);
+                *selected.get_mut(usize::try_from(id).ok()?)? = true;
+            }
+        }
+        Some(())
+    }
+}
+
+/// The ids that choose among the experts of `copy`, if the split's first node is all that reads it. Only that node's
+/// ids exist before the split runs.
+fn selector(copy: Tensor, split: Graph) -> Option<Tensor> {
+    let mut nodes = split.nodes();
+    let first = nodes.next().filter(|node| node.op_description() == "MUL_MAT_ID")?;
+    let [experts, input, ids, ..] = first.sources();
+    let alone = experts == Some(copy) && input != experts && nodes.all(|node| !node.sources().contains(&experts));
+    ids.filter(|ids| alone && ids.peek(|raw| raw.ty == TYPE_I32 && raw.ne[2..] == [1, 1]))
+}
+
+/// The stretches of consecutive selected experts.
+fn runs(selected: &[bool]) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    selected.chunk_by(|a, b| a == b).filter_map(move |run| {
+        end += run.len();
+        run[0].then(|| end - run.len()..end)
+    })
+}
