@@ -40,16 +40,16 @@ function(_ferry_read_declarations engine_dir result)
 endfunction()
 
 # One row of layouts.cmake, which _ferry_recognise includes.
-function(_ferry_layout name api_version buffer_type_slots buffer_slots ops_after_glu)
+function(_ferry_layout name)
     if(markers)
         return()
     endif()
+    string(MAKE_C_IDENTIFIER "LAYOUT_${name}" row)
     set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
     try_compile(FERRY_LAYOUT_FITS "${CMAKE_BINARY_DIR}/CMakeFiles/ferry-layout"
         SOURCES "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/shim/layout.c"
         CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${engine_dir};${engine_dir}/../include"
-        COMPILE_DEFINITIONS -DAPI_VERSION=${api_version} -DBUFFER_TYPE_SLOTS=${buffer_type_slots}
-                            -DBUFFER_SLOTS=${buffer_slots} -DOPS_AFTER_GLU=${ops_after_glu}
+        COMPILE_DEFINITIONS -D${row}
         C_STANDARD 11
         OUTPUT_VARIABLE output)
     set(lacking ${ARGN})
@@ -63,7 +63,7 @@ function(_ferry_layout name api_version buffer_type_slots buffer_slots ops_after
         list(JOIN lacking ", " amiss)
         set(amiss "it lacks ${amiss}")
     else()
-        string(REGEX MATCHALL "differs: [a-zA-Z0-9 -]+" amiss "${output}")
+        string(REGEX MATCHALL "differs: [a-zA-Z0-9_ ]+" amiss "${output}")
         list(TRANSFORM amiss REPLACE "differs: " "")
         list(REMOVE_DUPLICATES amiss)
         if(amiss)

@@ -3,6 +3,9 @@
 //! A version string does not identify a layout, since ggml changes layouts without raising it. A row is recognised by
 //! the sizes of two vtables and by the functions that the engine has. What all rows share is in [`super::raw`].
 
+#[cfg(test)]
+mod generated;
+
 use super::raw::{BufferTypeVtable, BufferVtable, RawTensor};
 use std::ffi::{CStr, c_int};
 
@@ -119,6 +122,9 @@ impl Layout {
     }
 }
 
+/// What follows a tensor's name.
+const EXTRA_AND_PADDING: usize = 16;
+
 /// The size of a tensor and of its name, which a build may change through `GGML_MAX_NAME`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TensorLayout {
@@ -131,7 +137,6 @@ impl TensorLayout {
     /// From `ggml_tensor_overhead()`: a context's object header, then the tensor.
     pub fn from_overhead(overhead: usize) -> Option<Self> {
         const OBJECT_HEADER: usize = 32;
-        const EXTRA_AND_PADDING: usize = 16;
         let size = overhead.checked_sub(OBJECT_HEADER)?;
         let name_bytes = size.checked_sub(size_of::<RawTensor>() + EXTRA_AND_PADDING).filter(|&bytes| bytes > 0)?;
         Some(Self { size, name_bytes })
@@ -175,25 +180,5 @@ mod tests {
         let longer = Layout { buffer_slots: 15, ..V1_0_0 };
         assert_eq!(recognise(&longer, |_| true).unwrap_err(), "its buffer types have 8 slots and its buffers 15");
         assert_eq!(recognise(&V1_0_0, |name| name != c"ggml_sleep").unwrap_err(), "it lacks ggml_sleep");
-    }
-
-    #[test]
-    fn the_table_for_cmake_is_current() {
-        let mut table = String::from(
-            "# The layouts that Ferry knows, newest first. Generated from src/host/layout.rs; do not edit.\n\
-             # Name, backend API version, slots of a buffer type, slots of a buffer, ops after GLU, markers.\n\n",
-        );
-        for row in LAYOUTS {
-            let Layout { name, api_version, buffer_type_slots, buffer_slots, .. } = row;
-            let markers: Vec<_> = row.markers.iter().map(|marker| marker.to_string_lossy()).collect();
-            let (ops, markers) = (row.ops_after_glu.len(), markers.join(" "));
-            table +=
-                &format!("_ferry_layout({name} {api_version} {buffer_type_slots} {buffer_slots} {ops} {markers})\n");
-        }
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/cmake/layouts.cmake");
-        if std::env::var_os("FERRY_BLESS").is_some() {
-            std::fs::write(path, &table).unwrap();
-        }
-        assert_eq!(std::fs::read_to_string(path).unwrap(), table, "run `FERRY_BLESS=1 cargo test --lib layout`");
     }
 }

@@ -89,6 +89,11 @@ macro_rules! vtable {
         pub struct $name {
             $(pub $slot: Option<unsafe extern "C-unwind" fn($($arg),*) $(-> $ret)?>,)*
         }
+
+        #[cfg(test)]
+        impl $name {
+            pub const SLOTS: &[&str] = &[$(stringify!($slot)),*];
+        }
     };
 }
 
