@@ -75,8 +75,10 @@ pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
     if let Some(&(_, address)) = ATTACHED.lock().iter().find(|(attached, _)| attached.as_c_str() == name) {
         return NonNull::new(std::ptr::with_exposed_provenance_mut(address));
     }
-    // SAFETY: `name` is a C string.
-    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }).or_else(|| {
+    // Not `RTLD_DEFAULT`: in a Ferry that stock loaded as a backend, that also finds Ferry's own exports.
+    // SAFETY: any symbol has an address, and this one is not followed here.
+    let global = unsafe { libloading::os::unix::Library::this().get::<*mut c_void>(name) };
+    global.ok().and_then(|address| NonNull::new(*address)).or_else(|| {
         // An engine that was opened privately, as ctypes does, is outside the global scope.
         let library = Library::defining(name)?;
         // Left open, it keeps the address alive.
