@@ -22,6 +22,8 @@ namespace {
 const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]... [--then [OPTION VALUE]...]...
   --gpu-layers N    layers on the devices (all)
   --devices A,B     the devices to use (llama.cpp's choice)
+  --servers A,B     RPC servers, as host:port, whose devices are named RPC0, RPC1... (none)
+  --by-tensor 0|1   split each tensor over the devices, not the layers (0)
   --on-host REGEX   weights that stay in host memory (none)
   --expert-cache N  bytes of device memory that cache host experts (0)
   --load MODE       llama.cpp's load mode: auto, none, mmap... (auto)
@@ -37,24 +39,26 @@ const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]... [--then [OPTION VA
 )";
 
 struct Options {
-    std::string model, devices, on_host, load = "auto";
+    std::string model, devices, servers, on_host, load = "auto";
     int gpu_layers = -1, expert_cache = 0, prompt = 2048, micro_batch = 256, steps = 16, growth = 0;
-    int repeats = 1, state = 0, threads = 2, verbose = 0;
+    int by_tensor = 0, repeats = 1, state = 0, threads = 2, verbose = 0;
 
-    auto loading() const { return std::tie(devices, on_host, load, gpu_layers); }
+    auto loading() const { return std::tie(devices, servers, by_tensor, on_host, load, gpu_layers); }
     int step_tokens(int step) const { return 1 + step * growth; }
     int decode_tokens() const { return steps + growth * steps * (steps - 1) / 2; }
 };
 
 void set_option(Options &options, const std::string &name, const std::string &text) {
     const std::map<std::string, std::string *> texts = {
-        {"--devices", &options.devices}, {"--on-host", &options.on_host}, {"--load", &options.load}};
+        {"--devices", &options.devices}, {"--servers", &options.servers},
+        {"--on-host", &options.on_host}, {"--load", &options.load}};
     const std::map<std::string, int *> counts = {
         {"--gpu-layers", &options.gpu_layers}, {"--expert-cache", &options.expert_cache},
         {"--prompt", &options.prompt},         {"--micro-batch", &options.micro_batch},
         {"--steps", &options.steps},           {"--growth", &options.growth},
         {"--repeats", &options.repeats},       {"--threads", &options.threads},
-        {"--verbose", &options.verbose},       {"--state", &options.state}};
+        {"--verbose", &options.verbose},       {"--state", &options.state},
+        {"--by-tensor", &options.by_tensor}};
     std::istringstream value(text);
     if (texts.count(name)) {
         *texts.at(name) = text;
@@ -128,6 +132,18 @@ std::vector<ggml_backend_dev_t> find_devices(const std::string &names) {
     return devices;
 }
 
+void add_servers(const std::string &endpoints) {
+    std::istringstream list(endpoints);
+    for (std::string endpoint; std::getline(list, endpoint, ',');) {
+        const ggml_backend_reg_t rpc = ggml_backend_reg_by_name("RPC");
+        void *add = rpc ? ggml_backend_reg_get_proc_address(rpc, "ggml_backend_rpc_add_server") : nullptr;
+        if (!add) {
+            throw std::runtime_error("--servers needs the RPC backend");
+        }
+        ggml_backend_register(reinterpret_cast<ggml_backend_reg_t (*)(const char *)>(add)(endpoint.c_str()));
+    }
+}
+
 // A driver starts on its first query, which would otherwise count as loading.
 void wake_devices() {
     for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
@@ -143,6 +159,7 @@ llama_model_ptr load_model(const Options &options) {
     params.devices = options.devices.empty() ? nullptr : devices.data();
     params.tensor_buft_overrides = options.on_host.empty() ? nullptr : overrides;
     params.n_gpu_layers = options.gpu_layers;
+    params.split_mode = options.by_tensor ? LLAMA_SPLIT_MODE_TENSOR : LLAMA_SPLIT_MODE_LAYER;
     params.load_mode = llama_load_mode_from_str(options.load.c_str());
     llama_model_ptr model(llama_model_load_from_file(options.model.c_str(), params));
     if (!model) {
@@ -277,6 +294,7 @@ int main(int argc, char **argv) try {
         llama_log_set(log_errors, nullptr);
     }
     ggml_backend_load_all();
+    add_servers(contexts[0].servers);
     wake_devices();
 
     const Stopwatch watch;

@@ -5,9 +5,10 @@ import functools
 import subprocess
 from pathlib import Path
 
-from ..engine.harness import CACHE, Side
+from ..engine.harness import CACHE, ROOT, Side, flags
 
 BUILDS = Path(__file__).resolve().parent / "builds"
+STORY = ROOT / "scripts/demo-prompt.txt"
 SANITIZE = {"GGML_SCHED_SANITIZE": "1"}
 
 
@@ -22,6 +23,36 @@ def built(name):
     return folder
 
 
+def check_no_race(log):
+    assert "ggml-sched-sanitize: race" not in log
+
+
 def sanitized(engine, command, settings=None):
     """Runs a command on Ferry, under the sanitizer."""
-    return engine.run(Side.FERRY, command, {**(settings or {}), **SANITIZE})
+    run = engine.run(Side.FERRY, command, {**(settings or {}), **SANITIZE})
+    check_no_race(run.stderr)
+    return run
+
+
+def logits_hash(run):
+    [result] = run.records
+    assert result["finite"]
+    return result["hash"]
+
+
+def completion(engine, model, **options):
+    """The command that answers the question at the end of the demo's story."""
+    arguments = flags(
+        model=model,
+        file=STORY,
+        n_predict=16,
+        temp=0,
+        ctx_size=1024,
+        ubatch_size=32,
+        gpu_layers=99,
+        fit="off",
+        threads=1,
+        **options,
+    )
+    switches = ["--no-conversation", "--no-display-prompt", "--no-warmup", "--verbose"]
+    return [engine.libraries / "llama-completion", *arguments, *switches]
