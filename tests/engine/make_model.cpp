@@ -1,4 +1,4 @@
-// Writes a llama model with seeded random Q8_0 weights and no tokenizer: make_model SHAPE OUT.gguf
+// Writes a llama model with seeded random Q8_0 weights: make_model SHAPE OUT.gguf
 // It needs only libggml-base, and holds one matrix at a time, so the 8.5 GB shape takes seconds.
 #include "ggml-cpp.h"
 
@@ -20,11 +20,14 @@ struct Shape {
     // Attention adds nearly the same vector to every token, and over faint embeddings that vector steers them all to
     // the same experts. Strong embeddings keep the tokens apart, so that a batch selects nearly every expert.
     float embedding_gain = 1;
+    // llama-server needs a text for each token. The other shapes have no tokenizer.
+    bool named_tokens = false;
 };
 
 const std::map<std::string, Shape> SHAPES = {
     {"tiny", {4, 256, 4, 2, 512, 1024}},
     {"tiny-moe", {4, 256, 4, 2, 256, 1024, 8, 2}},
+    {"tiny-served", {4, 256, 4, 2, 512, 1024, 0, 0, 1, true}},
     {"deep", {80, 128, 2, 2, 256, 512}},
     {"0.6b", {28, 1024, 16, 8, 3072, 32000}},
     {"8b", {32, 4096, 32, 8, 14336, 128256}},
@@ -33,9 +36,22 @@ const std::map<std::string, Shape> SHAPES = {
     {"moe-spread", {6, 2048, 32, 4, 768, 32000, 128, 8, 256}},
 };
 
+void name_tokens(gguf_context *file, uint32_t count) {
+    std::vector<std::string> names(count);
+    std::vector<const char *> texts;
+    for (std::string &name : names) {
+        name = "tok_" + std::to_string(texts.size());
+        texts.push_back(name.c_str());
+    }
+    gguf_set_arr_str(file, "tokenizer.ggml.tokens", texts.data(), count);
+}
+
 void describe(gguf_context *file, const Shape &shape) {
     gguf_set_val_str(file, "general.architecture", "llama");
-    gguf_set_val_str(file, "tokenizer.ggml.model", "none");
+    gguf_set_val_str(file, "tokenizer.ggml.model", shape.named_tokens ? "test" : "none");
+    if (shape.named_tokens) {
+        name_tokens(file, shape.vocabulary);
+    }
     gguf_set_val_f32(file, "llama.attention.layer_norm_rms_epsilon", 1e-5f);
     const std::pair<const char *, uint32_t> counts[] = {
         {"llama.context_length", 1 << 17},
