@@ -21,7 +21,7 @@ find_program(VALGRIND valgrind)
 # These call nothing that stock lacks, so the same objects run on both.
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning costs differential)
-set(ferry_suites exports streaming fast_routes ring prepare_inputs in_place pins settings
+set(ferry_suites exports streaming budgets placement fast_routes ring prepare_inputs in_place pins settings
                  out_of_memory exceptions misuse call_sequences)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
 set(native_suites heap real_cpu)
@@ -60,14 +60,16 @@ function(add_program name)
     suite_sources(sources ${arg_SUITES})
     add_executable(${name} support/main.c ${sources})
     target_compile_definitions(${name} PRIVATE ON_STOCK=${arg_ON_STOCK})
-    # Ferry looks the calls of mock/driver.c up by name.
-    target_link_options(${name} PRIVATE LINKER:--no-as-needed LINKER:--export-dynamic-symbol=cu*)
+    # Ferry looks the calls of mock/driver.c and mock/hip.c up by name.
+    target_link_options(${name} PRIVATE LINKER:--no-as-needed LINKER:--export-dynamic-symbol=cu*
+                        LINKER:--export-dynamic-symbol=hip*)
     target_link_libraries(${name} PRIVATE c-tests-options c-tests-support ${arg_LIBRARIES}
                           "${STOCK_GGML_BASE}" ${CMAKE_DL_LIBS} m)
 endfunction()
 
 add_objects(c-tests-support
     mock/backend.c mock/device.c mock/driver.c mock/graph.c mock/kernels.c mock/memory.c mock/queue.c
+    mock/hip.c mock/sharing.c mock/system.c
     support/check.c support/random_graph.c support/rig.c support/trial.c support/workload.c)
 suite_sources(shared_sources ${shared_suites})
 add_objects(c-tests-shared ${shared_sources})

@@ -23,6 +23,26 @@ typedef bool (*ggml_backend_sched_copy_callback)(ggml_backend_t backend, const s
 typedef void (*ggml_backend_sched_realloc_callback)(ggml_backend_sched_t sched, struct ggml_cgraph *graph,
                                                     bool backend_ids_changed, bool graph_size_changed, void *user_data);
 
+// Where a device's memory comes from.
+enum ferry_pool {
+  // The device is a GPU that does not report its memory.
+  FERRY_POOL_UNKNOWN = 0,
+  // Memory of its own.
+  FERRY_POOL_DEDICATED = 1,
+  // Mostly RAM that the firmware set aside for it. What it takes beyond that comes from the shared pool.
+  FERRY_POOL_CARVE_OUT = 2,
+  // The host's RAM.
+  FERRY_POOL_SHARED = 3,
+};
+
+// How sure a budget's free bytes are.
+enum ferry_certainty {
+  FERRY_CERTAINTY_UNKNOWN = 0,
+  // Made from a total: what other processes hold is not known.
+  FERRY_CERTAINTY_ESTIMATED = 1,
+  FERRY_CERTAINTY_MEASURED = 2,
+};
+
 // Whether a device reads host memory where it lies, instead of an uploaded copy.
 enum ferry_in_place {
   // Where the backend accepts the buffer type.
@@ -31,6 +51,29 @@ enum ferry_in_place {
   FERRY_IN_PLACE_ON = 1,
   // Inputs and results of CPU splits are always uploaded.
   FERRY_IN_PLACE_OFF = 2,
+};
+
+// What a device can take now. Later versions may add fields at the end.
+struct ferry_budget {
+  enum ferry_pool pool;
+  enum ferry_certainty certainty;
+  // The bytes that it can still take if nothing else takes any. 0 in an unknown pool.
+  size_t free;
+  size_t total;
+  // The free bytes that `ggml_backend_dev_memory` reports. They leave room for others in a shared pool.
+  size_t offered;
+  // The bytes in this process's buffers there.
+  size_t allocated;
+  // The cap from `FERRY_MEMORY_LIMIT`, which `free` and `total` respect, or `SIZE_MAX`.
+  size_t limit;
+};
+
+// The pool that allocations do not fit. Later versions may add fields at the end.
+struct ferry_shortfall {
+  // NULL for the host's RAM, which several devices may draw on.
+  ggml_backend_dev_t device;
+  size_t bytes;
+  enum ferry_pool pool;
 };
 
 #ifdef __cplusplus
@@ -123,6 +166,34 @@ void ggml_backend_event_record(ggml_backend_event_t event, ggml_backend_t backen
 void ggml_backend_event_synchronize(ggml_backend_event_t event);
 
 void ggml_backend_event_wait(ggml_backend_t backend, ggml_backend_event_t event);
+
+// Gives the budget of `device`, or with NULL the host's. `size` is `sizeof *budget`. Returns whether it is known;
+// while calls go to stock ggml, none is.
+bool ferry_budget_get(ggml_backend_dev_t device, struct ferry_budget *budget, size_t size);
+
+// Whether `n` more allocations fit together: `sizes[i]` bytes on `devices[i]`, where NULL is the host. A device may be
+// listed more than once, and RAM counts once for all that share it. Nothing fits an unknown pool.
+//
+// Unless it is NULL, `shortfall` gets the pool that lacks the most, or zeros. `size` is `sizeof *shortfall`.
+bool ferry_budget_fits(const ggml_backend_dev_t *devices,
+                       const size_t *sizes,
+                       size_t n,
+                       struct ferry_shortfall *shortfall,
+                       size_t size);
+
+// "dedicated", "carve-out", "shared", or for any other value "unknown".
+const char *ferry_budget_pool_name(enum ferry_pool pool);
+
+// "estimated", "measured", or for any other value "unknown".
+const char *ferry_budget_certainty_name(enum ferry_certainty certainty);
+
+// Whether Ferry placed `buffer` in managed memory; for a multi-buffer, all of its parts.
+bool ferry_buffer_is_managed(ggml_backend_buffer_t buffer);
+
+// The host's address of the buffer's base, if it is a host buffer or Ferry placed it in managed or system memory.
+// Otherwise NULL, and also for a multi-buffer: ask about `tensor->buffer`. A tensor lies at this address plus its
+// offset from `ggml_backend_buffer_get_base`. A loader may read straight into it while no queued work uses those bytes.
+void *ferry_buffer_host_ptr(ggml_backend_buffer_t buffer);
 
 ggml_backend_buffer_t ggml_backend_buffer_init(ggml_backend_buffer_type_t buft,
                                                struct ggml_backend_buffer_i iface,

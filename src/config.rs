@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod engine;
+pub mod memory;
 pub mod sim;
 pub mod transfer;
 pub mod vulkan;

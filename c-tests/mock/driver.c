@@ -1,5 +1,6 @@
 #include "driver.h"
 #include "internal.h"
+#include "sharing.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -7,10 +8,18 @@
 #include <unistd.h>
 
 // The values of NVIDIA's header.
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, UNKNOWN = 999 };
 enum { ATTRIBUTE_CONTEXT = 1, ATTRIBUTE_MEMORY_TYPE = 2, ATTRIBUTE_IS_MANAGED = 8 };
 enum { TYPE_HOST = 1, TYPE_DEVICE = 2 };
 enum { REGISTER_PORTABLE = 1, REGISTER_DEVICEMAP = 2, REGISTER_READ_ONLY = 8 };
+enum { DEVICE_INTEGRATED = 18, DEVICE_PAGEABLE = 88, DEVICE_CONCURRENT_MANAGED = 89, DEVICE_USES_HOST_POINTER = 91 };
+enum { ATTACH_GLOBAL = 1, ADVISE_PREFERRED_LOCATION = 3, ADVISE_ACCESSED_BY = 5, DEVICE_CPU = -1 };
+
+// The driver's number for the mock's device.
+enum { DEVICE = 3 };
+
+#define MAY_FAIL()                                                                                                     \
+    if (mock_driver_fails(__func__)) return UNKNOWN
 
 struct mock_cuda mock_cuda;
 
@@ -31,6 +40,7 @@ static struct registration {
 void *dlopen(const char *name, int flags) {
     void *(*next)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
     if (name && strstr(basename(name), "cuda")) return engine ? next(NULL, flags) : NULL;
+    if (name && strstr(name, "amdhip64")) return mock_sharing.has_hip ? next(NULL, RTLD_LAZY) : NULL;
     return next(name, flags);
 }
 
@@ -92,11 +102,13 @@ ggml_backend_t mock_cuda_attach(ggml_backend_t backend) {
 }
 
 int cuCtxGetCurrent(void **current) {
+    MAY_FAIL();
     *current = &context;
     return SUCCESS;
 }
 
 int cuCtxPushCurrent_v2(void *pushed) {
+    MAY_FAIL();
     CHECK(pushed == &context && !is_pushed);
     is_pushed = true;
     return SUCCESS;
@@ -123,6 +135,7 @@ int cuPointerGetAttributes(unsigned n, const int *attributes, void **answers, co
 }
 
 int cuMemHostRegister_v2(void *start, size_t size, unsigned flags) {
+    MAY_FAIL();
     size_t page = (size_t)getpagesize();
     CHECK(is_pushed && (flags & REGISTER_PORTABLE));
     CHECK(size > 0 && size % page == 0 && (uintptr_t)start % page == 0);
@@ -140,6 +153,7 @@ int cuMemHostRegister_v2(void *start, size_t size, unsigned flags) {
 }
 
 int cuMemHostGetDevicePointer_v2(uintptr_t *mapped, void *start, unsigned flags) {
+    MAY_FAIL();
     const struct registration *r = first_within(start, 1);
     CHECK(is_pushed && flags == 0 && r && (r->flags & REGISTER_DEVICEMAP));
     *mapped = (uintptr_t)start + (mock_cuda.maps_elsewhere ? r->size : 0);
@@ -147,10 +161,61 @@ int cuMemHostGetDevicePointer_v2(uintptr_t *mapped, void *start, unsigned flags)
 }
 
 int cuMemHostUnregister(void *start) {
+    MAY_FAIL();
     struct registration *r = first_within(start, 1);
     CHECK(is_pushed && r && r->start == start);
     if (mock_cuda_in_flight(r->start, r->size)) FAIL("memory is unregistered under a queued copy");
     mock_cuda.registered_bytes -= r->size;
     r->size = 0;
+    return SUCCESS;
+}
+
+int cuCtxGetDevice(int *device) {
+    MAY_FAIL();
+    CHECK(is_pushed);
+    *device = DEVICE;
+    return SUCCESS;
+}
+
+int cuCtxSynchronize(void) {
+    MAY_FAIL();
+    CHECK(is_pushed);
+    mock_device_finish(engine);
+    return SUCCESS;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    MAY_FAIL();
+    CHECK_EQ(device, DEVICE);
+    switch (attribute) {
+    case DEVICE_INTEGRATED: *value = mock_sharing.integrated; break;
+    case DEVICE_PAGEABLE: *value = mock_sharing.pageable; break;
+    case DEVICE_CONCURRENT_MANAGED: *value = mock_sharing.managed; break;
+    case DEVICE_USES_HOST_POINTER: *value = mock_sharing.registers; break;
+    default: FAIL("the driver is asked for device attribute %d", attribute);
+    }
+    return SUCCESS;
+}
+
+int cuMemAllocManaged(void **block, size_t size, unsigned flags) {
+    MAY_FAIL();
+    CHECK(is_pushed && flags == ATTACH_GLOBAL);
+    *block = mock_managed_new(size);
+    return SUCCESS;
+}
+
+int cuMemFree_v2(void *block) {
+    MAY_FAIL();
+    CHECK(is_pushed);
+    mock_managed_free(block);
+    return SUCCESS;
+}
+
+int cuMemAdvise(void *start UNUSED, size_t size UNUSED, int advice, int device) {
+    MAY_FAIL();
+    CHECK(is_pushed && mock_sharing.pageable);
+    CHECK(advice == ADVISE_PREFERRED_LOCATION ? device == DEVICE_CPU
+                                              : advice == ADVISE_ACCESSED_BY && device == DEVICE);
+    mock_sharing.pageable_advice++;
     return SUCCESS;
 }

@@ -1,5 +1,6 @@
 // The mock's buffers: device memory behind unmapped addresses, and counted host memory.
 #include "internal.h"
+#include "sharing.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +59,7 @@ void memory_check_reach(const struct device *device, const struct ggml_tensor *t
         if (block && block->type == &device->memory) return;
         FAIL("a kernel on %s uses freed or foreign device memory for '%s'", device->name, tensor->name);
     }
+    if (tensor->buffer->buft == &device->memory && mock_driver_shares(tensor->data)) return;
     bool pinned = block && block->type == &device_of(block->type->device)->pinned;
     if (!device->options.reads_host && !(pinned && reaches_pinned(&device->options))) {
         FAIL("a kernel on %s uses host memory for '%s'", device->name, tensor->name);

@@ -158,6 +158,7 @@ pub extern "C-unwind" fn ggml_backend_event_synchronize(event: ggml_backend_even
 pub extern "C-unwind" fn ggml_backend_event_wait(backend: ggml_backend_t, event: ggml_backend_event_t) {
     entry(|| {
         detour::end(arg!(backend));
+        crate::transfer::shared::unused::remove(arg!(backend));
         arg!(backend).wait(arg!(event))
     })
 }

@@ -2,6 +2,9 @@
 
 use super::types::*;
 use super::{apply, entry, or_stock};
+use crate::buffer::survey::Survey;
+use crate::memory::Figures;
+use crate::transfer::shared::unused;
 use std::ffi::{c_char, c_void};
 use std::ptr::NonNull;
 
@@ -24,8 +27,14 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_memory(
     free: *mut usize,
     total: *mut usize,
 ) {
-    // SAFETY: the caller passes two writable numbers.
-    entry(|| unsafe { arg!(device).memory(free, total) })
+    entry(|| {
+        let offer = Survey::of(Some(arg!(device))).offer();
+        // SAFETY: the caller passes two writable numbers.
+        unsafe {
+            arg!(NonNull::new(free), free).write(offer.free);
+            arg!(NonNull::new(total), total).write(offer.total);
+        }
+    })
 }
 
 #[apply(or_stock!)]
@@ -41,7 +50,10 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_get_props(
     props: *mut ggml_backend_dev_props,
 ) {
     // SAFETY: the caller passes a writable structure.
-    entry(|| unsafe { arg!(device).props(arg!(NonNull::new(props), props).as_ptr()) })
+    entry(|| unsafe {
+        arg!(device).props(arg!(NonNull::new(props), props).as_ptr());
+        Figures { free: (*props).memory_free, total: (*props).memory_total } = Survey::of(device).offer();
+    })
 }
 
 #[apply(or_stock!)]
@@ -57,7 +69,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_init(
     params: *const c_char,
 ) -> ggml_backend_t {
     // SAFETY: the caller passes NULL or a C string.
-    entry(|| unsafe { arg!(device).init(params) })
+    entry(|| unsafe { arg!(device).init(params) }.inspect(|&backend| unused::add(backend)))
 }
 
 #[apply(or_stock!)]

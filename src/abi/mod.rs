@@ -41,6 +41,7 @@ macro_rules! handles {
 
 mod allocator;
 mod backend;
+mod budget;
 mod buffer;
 mod buffer_type;
 mod device;

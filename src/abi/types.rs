@@ -51,3 +51,5 @@ pub type GraphCopyValue = GraphCopy;
 pub type ggml_backend_buffer_i = std::mem::MaybeUninit<raw::BufferVtable>;
 /// C may pass any integer for an enum.
 pub type InPlaceValue = c_int;
+pub type PoolValue = c_int;
+pub type CertaintyValue = c_int;

@@ -65,16 +65,19 @@ fn runs(buft: BufferType, tensors: &[Tensor]) -> Vec<(Range<usize>, usize)> {
     runs
 }
 
+fn total(runs: &[(Range<usize>, usize)]) -> usize {
+    runs.iter().fold(0, |sum, &(_, bytes)| sum.saturating_add(bytes))
+}
+
 /// The bytes that [`allocate_list`] would take.
 pub fn list_size(buft: BufferType, tensors: &[Tensor]) -> usize {
-    buft.list_size(tensors)
-        .unwrap_or_else(|| runs(buft, tensors).iter().fold(0, |sum, &(_, bytes)| sum.saturating_add(bytes)))
+    buft.list_size(tensors).unwrap_or_else(|| total(&runs(buft, tensors)))
 }
 
 /// Allocates those of `tensors` that have no memory yet. `None` if there is nothing to allocate, or on failure, which
 /// leaves the tensors as they were.
 pub fn allocate_list(buft: BufferType, tensors: &[Tensor]) -> Option<Buffer> {
-    buft.allocate_list(tensors).unwrap_or_else(|| {
+    buffer::allocate_list(buft, tensors).unwrap_or_else(|| {
         let parts = super::logged(allocate_runs(buft, tensors))?;
         if parts.len() > 1 { Some(multi::new(parts)) } else { parts.first().copied() }
     })
@@ -87,8 +90,10 @@ fn allocate_runs(buft: BufferType, tensors: &[Tensor]) -> Result<Vec<Buffer>, Er
         // SAFETY: no tensor points into these buffers any more, and the caller never saw them.
         parts.into_iter().for_each(|part| unsafe { buffer::free(part) });
     });
-    for (run, bytes) in runs(buft, tensors) {
-        let part = buffer::allocate(buft, bytes).ok_or(Error::OutOfMemory { buft, bytes: bytes as u64 })?;
+    let runs = runs(buft, tensors);
+    let whole = total(&runs);
+    for (run, bytes) in runs {
+        let part = buffer::allocate_part(buft, bytes, whole).ok_or(Error::OutOfMemory { buft, bytes: bytes as u64 })?;
         parts.push(part);
         let mut linear = Linear::new(part);
         for &tensor in &tensors[run] {

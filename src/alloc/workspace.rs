@@ -62,7 +62,7 @@ impl Owned {
             flight::before_free(buffer);
             chunks.pop();
             // SAFETY: the buffer is ours, and ggml's contract ends its tensors' life when the allocator moves on.
-            unsafe { buffer.retire() }
+            unsafe { crate::buffer::retire(buffer) }
         }
     }
 }

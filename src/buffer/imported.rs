@@ -87,6 +87,11 @@ pub fn import(buft: BufferType, size: usize) -> Result<Buffer, String> {
     Ok(Buffer::new(buft, &vtable, inner.context(), size))
 }
 
+/// Where the host finds the base of `buffer`, if that is imported.
+pub fn host_address(buffer: Buffer) -> Option<*mut u8> {
+    LIVE.read().get(&buffer.context().addr()).map(|import| import.memory.as_mut_ptr())
+}
+
 impl Import {
     fn of(buffer: Buffer) -> Arc<Self> {
         let found = LIVE.read().get(&buffer.context().addr()).cloned();

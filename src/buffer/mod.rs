@@ -1,16 +1,33 @@
 //! The buffers that Ferry supplies, and the calls on any buffer that are more than one vtable slot.
 
+mod account;
 pub mod cpu;
 pub mod imported;
 pub mod multi;
 mod pinned;
+mod place;
+mod shared;
+pub mod survey;
+
+pub use place::allocate_list;
 
 use crate::host::raw::Usage;
 use crate::host::{Buffer, BufferType};
-use crate::transfer::{flight, link};
+use crate::memory::policy::Request;
+use crate::transfer::{self, flight, link};
 
-/// A buffer of `size` bytes, from Ferry where it has a faster way to the same memory, or else from the backend.
+/// A buffer of `size` bytes, in the kind of memory that the policy picks.
 pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
+    allocate_part(buft, size, size)
+}
+
+/// [`allocate`], for one of several buffers that hold `whole` bytes together.
+pub fn allocate_part(buft: BufferType, size: usize, whole: usize) -> Option<Buffer> {
+    place::allocate(buft, Request { size, whole })
+}
+
+/// The backend's kind of memory, from Ferry where it has a faster way to the same memory, or else from the backend.
+fn ordinary(buft: BufferType, size: usize) -> Option<Buffer> {
     pinned::allocate(buft, size).or_else(|| imported::allocate(buft, size)).or_else(|| buft.allocate(size))
 }
 
@@ -21,8 +38,30 @@ pub unsafe fn free(buffer: Buffer) {
     // SAFETY: the caller's promise, and the work that used the buffer is complete.
     unsafe {
         link::unlock(buffer);
+        retire(buffer);
         buffer.free()
     }
+}
+
+/// [`Buffer::retire`], with what Ferry keeps for the buffer.
+///
+/// # Safety
+/// No queued work may use the buffer, and no tensor in it may be accessed afterwards.
+pub unsafe fn retire(buffer: Buffer) {
+    // SAFETY: the caller's promise.
+    unsafe { buffer.retire() };
+    transfer::shared::release(buffer);
+    account::release(buffer);
+}
+
+pub fn is_managed(buffer: Buffer) -> bool {
+    multi::parts(buffer).map_or(transfer::shared::is_managed(buffer), |parts| parts.into_iter().all(is_managed))
+}
+
+/// Where the host finds the buffer's base; NULL if it cannot.
+pub fn host_address(buffer: Buffer) -> *mut u8 {
+    let in_ram = transfer::shared::direct_base(buffer).or_else(|| imported::host_address(buffer));
+    in_ram.or_else(|| buffer.is_host().then(|| buffer.base())).unwrap_or_default()
 }
 
 pub fn clear(buffer: Buffer, value: u8) {

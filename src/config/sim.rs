@@ -50,6 +50,8 @@ pub struct SimSettings {
     pub host_copies: bool,
     /// Each device's capacity in bytes.
     pub memory: usize,
+    /// The positions of the devices that report no memory at all.
+    pub silent: Vec<usize>,
     pub max_buffer: usize,
     /// The numbers of the ops that no device supports.
     pub refused: Vec<usize>,
@@ -70,6 +72,11 @@ impl SimSettings {
             events: source.get("FERRY_SIM_EVENTS", "on or off", switch).unwrap_or(true),
             host_copies: source.get("FERRY_SIM_HOST_COPIES", "on or off", switch).unwrap_or(false),
             memory: source.get("FERRY_SIM_MEMORY", SIZE, positive_size).unwrap_or(16 << 30),
+            silent: source
+                .get("FERRY_SIM_SILENT", "a comma list of devices, such as SIM0,SIM1", |text| {
+                    list(text, |name| name.strip_prefix("sim")?.parse().ok())
+                })
+                .unwrap_or_default(),
             max_buffer: source.get("FERRY_SIM_MAX_BUFFER", SIZE, positive_size).unwrap_or(usize::MAX),
             refused: source
                 .get("FERRY_SIM_REFUSE", "a comma list of ggml's ops, such as MUL_MAT,SOFT_MAX", |text| {
@@ -181,6 +188,7 @@ mod tests {
             ("FERRY_SIM_SEED", "-1", "number"),
             ("FERRY_SIM_EVENTS", "maybe", "on or off"),
             ("FERRY_SIM_MEMORY", "lots", "4 GiB"),
+            ("FERRY_SIM_SILENT", "CUDA0", "SIM0"),
             ("FERRY_SIM_MAX_BUFFER", "0", "512M"),
             ("FERRY_SIM_REFUSE", "MATMUL", "MUL_MAT"),
             ("FERRY_SIM_FAIL", "alloc:0", ":N"),

@@ -1,10 +1,11 @@
 //! AMD's HIP runtime, as `hip_runtime_api.h` and `driver_types.h` of HIP 5.2 declare it. A context is a device's number.
 
+use super::sharing::{Abilities, Sharing};
 use super::{Access, Context, Driver, Error, Memory};
 use libloading::os::unix::{Library, RTLD_LAZY};
 use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
-use std::ptr::with_exposed_provenance_mut as pointer;
+use std::ptr::{NonNull, null_mut, with_exposed_provenance_mut as pointer};
 
 const ERROR_INVALID_VALUE: c_int = 1;
 const ERROR_NOT_SUPPORTED: c_int = 801;
@@ -12,6 +13,10 @@ const HOST_REGISTER_PORTABLE: c_uint = 1;
 const ATTRIBUTE_HOST_POINTER: c_int = 4;
 const ATTRIBUTE_IS_MANAGED: c_int = 8;
 const ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
+const DEVICE_INTEGRATED: c_int = 16;
+const DEVICE_MANAGED_MEMORY: c_int = 24;
+const ATTACH_GLOBAL: c_uint = 1;
+const ADVISE_COARSE_GRAIN: c_int = 100;
 
 struct Hip {
     get_last_error: unsafe extern "C" fn() -> c_int,
@@ -20,10 +25,15 @@ struct Hip {
     pointer_get_attribute: unsafe extern "C" fn(*mut c_void, c_int, *mut c_void) -> c_int,
     host_register: unsafe extern "C" fn(*mut c_void, usize, c_uint) -> c_int,
     host_unregister: unsafe extern "C" fn(*mut c_void) -> c_int,
+    device_get_attribute: unsafe extern "C" fn(*mut c_int, c_int, c_int) -> c_int,
+    malloc_managed: unsafe extern "C" fn(*mut *mut c_void, usize, c_uint) -> c_int,
+    mem_advise: unsafe extern "C" fn(*const c_void, usize, c_int, c_int) -> c_int,
+    free: unsafe extern "C" fn(*mut c_void) -> c_int,
+    device_synchronize: unsafe extern "C" fn() -> c_int,
 }
 
 /// The runtime that the engine has loaded. A second one, of another version, would know none of its memory.
-pub fn load() -> Option<&'static dyn Driver> {
+pub fn load() -> Option<&'static dyn Sharing> {
     let names = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
     // SAFETY: nothing is loaded, so no initialiser runs. Each symbol has its field's type, and the library stays open.
     unsafe {
@@ -36,6 +46,11 @@ pub fn load() -> Option<&'static dyn Driver> {
             pointer_get_attribute: *library.get("hipPointerGetAttribute").ok()?,
             host_register: *library.get("hipHostRegister").ok()?,
             host_unregister: *library.get("hipHostUnregister").ok()?,
+            device_get_attribute: *library.get("hipDeviceGetAttribute").ok()?,
+            malloc_managed: *library.get("hipMallocManaged").ok()?,
+            mem_advise: *library.get("hipMemAdvise").ok()?,
+            free: *library.get("hipFree").ok()?,
+            device_synchronize: *library.get("hipDeviceSynchronize").ok()?,
         })))
     }
 }
@@ -111,5 +126,42 @@ impl Driver for Hip {
     unsafe fn unlock(&self, context: Context, start: usize) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         self.within(context, "hipHostUnregister", || unsafe { (self.host_unregister)(pointer(start)) })
+    }
+}
+
+impl Sharing for Hip {
+    fn abilities(&self, context: Context) -> Result<Abilities, Error> {
+        let has = |attribute| {
+            let mut value = 0;
+            // SAFETY: the call writes one live variable, and the runtime checks the numbers.
+            let code = unsafe { (self.device_get_attribute)(&mut value, attribute, context.0 as c_int) };
+            self.check("hipDeviceGetAttribute", code).map(|()| value != 0)
+        };
+        Ok(Abilities {
+            integrated: has(DEVICE_INTEGRATED)?,
+            managed: has(DEVICE_MANAGED_MEMORY)?,
+            ..Abilities::default()
+        })
+    }
+
+    fn allocate_managed(&self, context: Context, bytes: usize) -> Result<NonNull<u8>, Error> {
+        let mut data = null_mut();
+        // SAFETY: the call writes one live variable.
+        self.within(context, "hipMallocManaged", || unsafe { (self.malloc_managed)(&mut data, bytes, ATTACH_GLOBAL) })?;
+        // SAFETY: the bytes were just allocated. Coarse-grained memory is cached by the GPU, and coherent only between
+        // kernels, which is all that ggml needs. Some integrated GPUs decline the advice, and work without it.
+        self.check("hipMemAdvise", unsafe { (self.mem_advise)(data, bytes, ADVISE_COARSE_GRAIN, context.0 as c_int) })
+            .ok();
+        NonNull::new(data.cast()).ok_or(Error { call: "hipMallocManaged", code: 0 })
+    }
+
+    unsafe fn free_managed(&self, context: Context, data: NonNull<u8>) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        self.within(context, "hipFree", || unsafe { (self.free)(data.as_ptr().cast()) })
+    }
+
+    fn finish(&self, context: Context) -> Result<(), Error> {
+        // SAFETY: the call has no preconditions.
+        self.within(context, "hipDeviceSynchronize", || unsafe { (self.device_synchronize)() })
     }
 }

@@ -1,4 +1,4 @@
-//! What ggml's backends do not offer and a vendor's driver does: telling memory apart, and page-locking it.
+//! What ggml's backends do not offer and a vendor's driver does: telling memory apart, page-locking it, and sharing it.
 //!
 //! A driver is loaded when a backend of its vendor first needs it. Ferry works in the engine's own contexts, and
 //! leaves the calling thread's current one as it was. Copies and events are the backend's business, not the driver's.
@@ -7,13 +7,14 @@ pub mod cuda;
 #[cfg(test)]
 pub mod double;
 pub mod hip;
+pub mod sharing;
 
 use std::fmt;
 use std::ops::Range;
 
 /// The engine's context on one physical device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Context(usize);
+pub struct Context(pub usize);
 
 /// What an address is to the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -38,11 +38,23 @@ impl Device {
         unsafe { required!(self.vtable(), get_description)(self) }
     }
 
-    /// # Safety
-    /// Both pointers must be writable.
-    pub unsafe fn memory(self, free: *mut usize, total: *mut usize) {
-        // SAFETY: the caller's promise.
-        unsafe { required!(self.vtable(), get_memory)(self, free, total) }
+    /// The free and the total bytes, as the backend reports them.
+    pub fn figures(self) -> (usize, usize) {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the object's own slot, which writes two live variables.
+        unsafe { required!(self.vtable(), get_memory)(self, &mut free, &mut total) };
+        (free, total)
+    }
+
+    /// The device's address on the PCI bus, if the backend gives one.
+    pub fn id(self) -> Option<String> {
+        let mut props = std::mem::MaybeUninit::<DeviceProps>::uninit();
+        // SAFETY: `props` fills the structure, whose id is NULL or a C string that lives as long as the device.
+        unsafe {
+            self.props(props.as_mut_ptr());
+            let id = props.assume_init().device_id;
+            (!id.is_null()).then(|| super::text(id).into_owned())
+        }
     }
 
     pub fn kind(self) -> DeviceType {
@@ -140,6 +152,13 @@ impl Registry {
     pub unsafe fn proc_address(self, name: *const c_char) -> *mut c_void {
         // SAFETY: the caller's promise.
         self.vtable().get_proc_address.map_or(std::ptr::null_mut(), |slot| unsafe { slot(self, name) })
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        // SAFETY: the name lives as long as the device.
+        out.pad(&unsafe { super::text(self.name()) })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The page cache counts as available, since mapped weights lie in it.
 
+use super::{Figures, Read, read_file};
 use std::path::Path;
 
 /// Where one version of cgroups keeps its figures.
@@ -30,9 +31,23 @@ const HIERARCHIES: [Hierarchy; 2] = [
     },
 ];
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ram {
+    /// Both within the limits on this process.
+    pub free: usize,
+    pub total: usize,
+    /// All that the kernel manages.
+    pub installed: usize,
+}
+
+/// `None` if the system does not say. An `assumed` size is one more limit, against which only this process counts.
+pub fn measure(assumed: Option<usize>) -> Option<Ram> {
+    measure_in(&read_file, assumed)
+}
+
 /// In bytes; 0 if the system does not say.
 pub fn available() -> usize {
-    available_in(&|path| std::fs::read_to_string(path).unwrap_or_default())
+    measure(None).map_or(0, |ram| ram.free)
 }
 
 /// The bytes of weights to page-lock where nobody set a limit. The other half is left for what cannot be foreseen,
@@ -41,15 +56,24 @@ pub fn default_pin_limit() -> usize {
     available() / 2
 }
 
-type Read<'a> = &'a dyn Fn(&Path) -> String;
-
-fn available_in(read: Read) -> usize {
-    let machine = field(&read(Path::new("/proc/meminfo")), "MemAvailable:").unwrap_or(0).saturating_mul(1024);
+pub(super) fn measure_in(read: Read, assumed: Option<usize>) -> Option<Ram> {
+    let kibibytes = |text: &str, name| field(text, name).map(|count| count.saturating_mul(1024));
+    let machine = read(Path::new("/proc/meminfo"));
+    let (free, installed) = (kibibytes(&machine, "MemAvailable:")?, kibibytes(&machine, "MemTotal:")?);
+    let assumed = assumed.map(|total| {
+        let status = read(Path::new("/proc/self/status"));
+        let used = ["RssAnon:", "RssShmem:"].into_iter().filter_map(|name| kibibytes(&status, name)).sum();
+        Figures { free: total.saturating_sub(used), total }
+    });
     let membership = read(Path::new("/proc/self/cgroup"));
     let groups = HIERARCHIES.iter().filter_map(|hierarchy| Some((hierarchy, hierarchy.group(&membership)?)));
-    groups
-        .flat_map(|(hierarchy, group)| group.ancestors().filter_map(move |group| hierarchy.room(group, read)))
-        .fold(machine, usize::min)
+    let limits =
+        groups.flat_map(|(hierarchy, group)| group.ancestors().filter_map(move |group| hierarchy.room(group, read)));
+    Some(limits.chain(assumed).fold(Ram { free, total: installed, installed }, |ram, limit| Ram {
+        free: ram.free.min(limit.free),
+        total: ram.total.min(limit.total),
+        installed,
+    }))
 }
 
 fn field(text: &str, name: &str) -> Option<usize> {
@@ -66,30 +90,35 @@ impl Hierarchy {
         })
     }
 
-    fn room(&self, group: &Path, read: Read) -> Option<usize> {
+    fn room(&self, group: &Path, read: Read) -> Option<Figures> {
         let text = |name: &str| read(&Path::new(self.root).join(group).join(name));
         let number = |name: &str| text(name).trim().parse::<usize>().ok();
         let limit = self.limits.iter().filter_map(|name| number(name)).min()?;
         let statistics = text("memory.stat");
         let cache: usize = self.cache.iter().filter_map(|name| field(&statistics, name)).sum();
-        Some(limit.saturating_sub(number(self.usage).unwrap_or(0).saturating_sub(cache)))
+        let used = number(self.usage).unwrap_or(0).saturating_sub(cache);
+        Some(Figures { free: limit.saturating_sub(used), total: limit })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::tests::reader;
 
-    const MACHINE: (&str, &str) = ("/proc/meminfo", "MemFree: 1 kB\nMemAvailable:   1000 kB\n");
+    const MACHINE: (&str, &str) = ("/proc/meminfo", "MemTotal: 2000 kB\nMemFree: 1 kB\nMemAvailable:   1000 kB\n");
 
-    fn with(files: &[(&str, &str)]) -> usize {
-        available_in(&|path| files.iter().filter(|file| Path::new(file.0) == path).map(|file| file.1).collect())
+    fn with(files: &[(&str, &str)]) -> Option<(usize, usize)> {
+        measure_in(&reader(files), None).map(|ram| (ram.free, ram.total))
     }
 
     #[test]
     fn without_a_limit_the_machine_decides() {
-        assert_eq!(with(&[MACHINE, ("/proc/self/cgroup", "0::/\n"), ("/sys/fs/cgroup/memory.max", "max\n")]), 1024000);
-        assert_eq!(with(&[]), 0);
+        assert_eq!(
+            with(&[MACHINE, ("/proc/self/cgroup", "0::/\n"), ("/sys/fs/cgroup/memory.max", "max\n")]),
+            Some((1024000, 2048000))
+        );
+        assert_eq!(with(&[]), None);
     }
 
     #[test]
@@ -103,7 +132,7 @@ mod tests {
             ("/sys/fs/cgroup/slice/memory.current", "4000\n"),
             ("/sys/fs/cgroup/slice/memory.stat", "anon 1000\ninactive_file 2000\nactive_file 1000\n"),
         ];
-        assert_eq!(with(&files), 4000);
+        assert_eq!(with(&files), Some((4000, 5000)));
     }
 
     #[test]
@@ -114,6 +143,14 @@ mod tests {
             ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n"),
             ("/sys/fs/cgroup/memory/memory.usage_in_bytes", "1500\n"),
         ];
-        assert_eq!(with(&files), 3500);
+        assert_eq!(with(&files), Some((3500, 5000)));
+    }
+
+    #[test]
+    fn an_assumed_size_is_less_what_the_process_cannot_give_back() {
+        let files = [MACHINE, ("/proc/self/status", "RssAnon:\t 3 kB\nRssFile:\t 50 kB\nRssShmem:\t 1 kB\n")];
+        let expected = Ram { free: 6 << 10, total: 10 << 10, installed: 2000 << 10 };
+        assert_eq!(measure_in(&reader(&files), Some(10 << 10)), Some(expected));
+        assert_eq!(measure_in(&reader(&files), Some(1 << 40)), measure_in(&reader(&files), None));
     }
 }

@@ -107,7 +107,7 @@ impl Runner<'_> {
             // SAFETY: both tensors have these bytes, and the ledger keeps others off the target until they are written.
             Route::Download(queue) => unsafe { link::download(self.backend(queue), from, to.data(), whole) },
             Route::Peer { from: source, to: target } => {
-                self.backend(target).try_copy_async(self.backend(source), from, to)
+                transfer::shared::peer::try_copy_async(self.backend(source), self.backend(target), from, to)
             }
             Route::Blocking => {
                 transfer::copy_now(from, to, &mut self.bounce.borrow_mut());

@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 const OFFLOAD_BATCH: i64 = 32;
 
 pub struct SimDevice {
-    index: usize,
+    pub index: usize,
     pub kind: Kind,
     pub name: CString,
     /// The bytes in this device's buffers.
@@ -108,6 +108,9 @@ extern "C-unwind" fn device_type(device: Device) -> DeviceType {
 }
 
 fn free_and_total(device: Device) -> (usize, usize) {
+    if simulator().settings.silent.contains(&SimDevice::of(device).index) {
+        return (0, 0);
+    }
     let total = simulator().settings.memory;
     (total - *SimDevice::of(device).used.lock(), total)
 }

@@ -30,6 +30,8 @@ pub struct Block {
     base: *mut u8,
     bytes: NonNull<u8>,
     layout: Layout,
+    /// Whether the bytes are the block's to free.
+    is_owned: bool,
 }
 
 // SAFETY: a block owns its memory and only hands out addresses. Ordering accesses is the engine's job.
@@ -42,21 +44,31 @@ static BLOCKS: RwLock<BTreeMap<usize, Arc<Block>>> = RwLock::new(BTreeMap::new()
 
 /// Makes a block and returns its base, or `None` if the host has no room. The host cannot follow a `hidden` one.
 pub fn allocate(owner: Owner, size: usize, hidden: bool) -> Option<*mut u8> {
-    let layout = Layout::from_size_align(size.max(1), ALIGNMENT).ok()?;
-    // SAFETY: the layout is not empty.
-    let bytes = NonNull::new(unsafe { alloc(layout) })?;
-    let mut block = Block { owner, base: bytes.as_ptr(), bytes, layout };
+    let mut block = Block::new(owner, size)?;
     // SAFETY: at most the bytes just allocated.
-    unsafe { bytes.write_bytes(LEFTOVER, size.min(MOST_LEFTOVERS)) };
+    unsafe { block.bytes.write_bytes(LEFTOVER, size.min(MOST_LEFTOVERS)) };
     if hidden {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a new anonymous mapping, at an address of the kernel's choice.
-        let pages = unsafe { libc::mmap(null_mut(), layout.size(), libc::PROT_NONE, flags, -1, 0) };
+        let pages = unsafe { libc::mmap(null_mut(), block.layout.size(), libc::PROT_NONE, flags, -1, 0) };
         block.base = (pages != libc::MAP_FAILED).then_some(pages.cast())?;
     }
-    let base = block.base;
-    BLOCKS.write().insert(base.addr(), Arc::new(block));
-    Some(base)
+    Some(block.enter())
+}
+
+/// A block that the host can follow, and that like managed memory takes no pages until they are written.
+pub fn allocate_untouched(owner: Owner, size: usize) -> Option<NonNull<u8>> {
+    NonNull::new(Block::new(owner, size)?.enter())
+}
+
+/// Brings the caller's memory into the owner's reach.
+///
+/// # Safety
+/// The bytes must stay until they are withdrawn and no work uses them.
+pub unsafe fn admit(owner: Owner, base: *mut u8, size: usize) -> Option<()> {
+    let layout = Layout::from_size_align(size, ALIGNMENT).ok()?;
+    Block { owner, base, bytes: NonNull::new(base)?, layout, is_owned: false }.enter();
+    Some(())
 }
 
 /// Takes the block at `base` out of every device's reach. Its memory goes when the result is dropped.
@@ -72,6 +84,20 @@ pub fn find(address: *mut u8, size: usize) -> Option<Arc<Block>> {
 }
 
 impl Block {
+    fn new(owner: Owner, size: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(size.max(1), ALIGNMENT).ok()?;
+        // SAFETY: the layout is not empty.
+        let bytes = NonNull::new(unsafe { alloc(layout) })?;
+        Some(Self { owner, base: bytes.as_ptr(), bytes, layout, is_owned: true })
+    }
+
+    /// Makes the block known, and returns its base.
+    fn enter(self) -> *mut u8 {
+        let base = self.base;
+        BLOCKS.write().insert(base.addr(), Arc::new(self));
+        base
+    }
+
     /// Where the bytes of `address`, which is in this block, really are.
     pub fn resolve(&self, address: *mut u8) -> *mut u8 {
         self.bytes.as_ptr().wrapping_add(address.addr() - self.base.addr())
@@ -85,12 +111,14 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: both came from `allocate`, with this layout.
+        // SAFETY: both were made here, with this layout.
         unsafe {
             if self.base != self.bytes.as_ptr() {
                 libc::munmap(self.base.cast(), self.layout.size());
             }
-            dealloc(self.bytes.as_ptr(), self.layout);
+            if self.is_owned {
+                dealloc(self.bytes.as_ptr(), self.layout);
+            }
         }
     }
 }

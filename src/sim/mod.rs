@@ -10,6 +10,7 @@ mod backend;
 mod buffer;
 mod capture;
 mod device;
+mod driver;
 mod failures;
 mod ggml;
 mod group;
@@ -45,6 +46,7 @@ impl Simulator {
         let op_names = ggml::op_names();
         let settings = SimSettings::read(source, &op_names);
         let registry = registry::leak();
+        crate::driver::sharing::simulate(registry, &driver::SimDriver);
         let devices: Vec<_> =
             settings.devices.iter().enumerate().map(|(index, &kind)| device::leak(registry, index, kind)).collect();
         Self {

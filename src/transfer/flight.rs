@@ -6,6 +6,7 @@
 //! No lock is held across a call to a backend.
 
 use super::detour;
+use super::shared::unused;
 use crate::host::raw::Status;
 use crate::host::{Backend, Buffer, Event, Graph, Rows, Tensor, inside_backend};
 use crate::plan::ledger::{EVENTS, EventId, Ledger};
@@ -33,6 +34,7 @@ pub struct Queue {
 impl Queue {
     /// The queue of `backend`, which lives as long as someone holds it.
     pub fn of(backend: Backend) -> Arc<Self> {
+        unused::remove(backend);
         if let Some(queue) = find(backend) {
             return queue;
         }
@@ -209,6 +211,7 @@ pub fn is_in_use(backend: Backend, since: Tick, read: Span, write: Span) -> bool
 
 /// Notes a transfer that the engine queued. `spans` gives what it reads and what it writes.
 pub fn queued(backend: Backend, spans: impl FnOnce() -> (Span, Span)) {
+    unused::remove(backend);
     if let Some(queue) = tracked(backend) {
         let (read, write) = spans();
         queue.ledger().issue([read], [write]);
@@ -217,6 +220,7 @@ pub fn queued(backend: Backend, spans: impl FnOnce() -> (Span, Span)) {
 
 /// Notes work of the engine's whose bytes are unknown. It comes before the call, which may queue some and then throw.
 pub fn before_undeclared(backend: Backend) {
+    unused::remove(backend);
     detour::rejoin(backend);
     if let Some(queue) = tracked(backend) {
         queue.ledger().issue_undeclared();
@@ -245,6 +249,7 @@ pub fn synchronize(backend: Backend) {
 
 /// Finishes and forgets a backend that is about to be freed, so that a new one at its address starts afresh.
 pub fn forget(backend: Backend) {
+    unused::remove(backend);
     if let Some(queue) = find(backend) {
         queue.drain();
         QUEUES.write().retain(|(known, _)| *known != backend);

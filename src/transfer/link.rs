@@ -9,7 +9,8 @@ use super::locks::{Copying, Weight};
 use super::pinned::Pinned;
 use super::router::{Port, Router};
 use crate::config::transfer::{TransferSettings, from_environment};
-use crate::driver::{Driver, cuda, hip};
+use crate::driver::sharing::Sharing;
+use crate::driver::{cuda, hip};
 use crate::host::{Backend, Buffer, BufferType, Device, Event, Rows, Tensor};
 use crate::warning;
 use parking_lot::RwLock;
@@ -18,7 +19,7 @@ use std::sync::{Once, OnceLock};
 
 struct Vendor {
     registry: &'static CStr,
-    load: fn() -> Option<&'static dyn Driver>,
+    load: fn() -> Option<&'static dyn Sharing>,
     router: OnceLock<Option<Router>>,
     /// They live as long as the process, like the devices.
     links: RwLock<Vec<&'static Link>>,
@@ -34,7 +35,7 @@ fn settings() -> TransferSettings {
 }
 
 impl Vendor {
-    const fn new(registry: &'static CStr, load: fn() -> Option<&'static dyn Driver>) -> Self {
+    const fn new(registry: &'static CStr, load: fn() -> Option<&'static dyn Sharing>) -> Self {
         Self { registry, load, router: OnceLock::new(), links: RwLock::new(Vec::new()) }
     }
 

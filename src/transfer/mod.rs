@@ -13,6 +13,7 @@ pub mod parallel;
 pub mod pinned;
 mod ring;
 mod router;
+pub mod shared;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -45,7 +46,7 @@ pub unsafe fn set(tensor: Tensor, data: *const u8, rows: Rows) {
         check(tensor, rows, "write");
         flight::before_write(|| span_within(tensor, rows));
         // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
-        unsafe { link::set(buffer, tensor, data, rows) }
+        unsafe { shared::set(buffer, tensor, data, rows) }
     }
 }
 
@@ -100,7 +101,9 @@ pub fn copy_now(from: Tensor, to: Tensor, bounce: &mut Vec<u8>) {
     // SAFETY: both tensors have `whole` bytes, and an address is only followed if it is the host's.
     unsafe {
         match (from.storage(), to.storage()) {
-            (_, Some(buffer)) if from.is_on_host() => link::set(buffer, to, from.data(), whole),
+            (_, Some(buffer)) if from.is_on_host() || shared::is_direct(from) => {
+                link::set(buffer, to, from.data(), whole)
+            }
             (Some(buffer), _) if to.is_on_host() => link::get(buffer, from, to.data(), whole),
             (Some(_), Some(target)) if target.try_copy(from, to) => {}
             (Some(source), Some(target)) => {
@@ -123,7 +126,10 @@ pub unsafe fn set_async(backend: Backend, tensor: Tensor, data: *const u8, rows:
     let backend = detour::route(backend, tensor, data, rows);
     // SAFETY: the rows lie inside the tensor, and the caller vouches for `data`.
     unsafe {
-        if link::upload(backend, tensor, data, rows) {
+        if shared::is_direct(tensor) && shared::unused::contains(backend) {
+            flight::before_write(|| span_within(tensor, rows));
+            link::set(tensor.required_storage(), tensor, data, rows);
+        } else if link::upload(backend, tensor, data, rows) {
             flight::queued(backend, || (host_span(data, rows), span_within(tensor, rows)));
         } else {
             flight::synchronize(backend);
@@ -159,7 +165,8 @@ pub fn copy_async(source: Backend, target: Backend, from: Tensor, to: Tensor) {
     }
     detour::rejoin(source);
     detour::rejoin(target);
-    if target.try_copy_async(source, from, to) {
+    shared::unused::remove(source);
+    if shared::peer::try_copy_async(source, target, from, to) {
         // Either queue may carry the copy. The target's is the one that is sure to have passed it.
         flight::queued(target, || (span_of(from), span_of(to)));
     } else {

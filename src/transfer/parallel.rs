@@ -191,10 +191,19 @@ pub fn prepare(bytes: usize) {
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { if bytes < MIN_BYTES { to.copy_from_nonoverlapping(from, bytes) } else { fill(from, to, bytes) } }
+}
+
+/// A [`copy`] that is worth sharing at any size, as one onto untouched pages is.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub unsafe fn fill(from: *const u8, to: *mut u8, bytes: usize) {
     let row = |address| Strided { address, stride: 0 };
     let job = Job { from: Some(row(from.expose_provenance())), to: row(to.expose_provenance()), size: bytes, count: 1 };
     // SAFETY: the caller's promise, and the temporary waits for the job.
-    unsafe { if bytes < MIN_BYTES { to.copy_from_nonoverlapping(from, bytes) } else { Pending::default().add(job) } }
+    unsafe { Pending::default().add(job) }
 }
 
 /// Gives every page of a fresh, zeroed mapping its memory.

@@ -1,0 +1,56 @@
+#include "system.h"
+#include "check.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct file {
+    const char *path;
+    bool exists;
+    char text[128];
+} files[8];
+
+// The entry for `path`, or else the first free one.
+static struct file *entry(const char *path) {
+    struct file *file = files;
+    while (file->path && strcmp(file->path, path)) CHECK(++file < files + COUNT(files));
+    return file;
+}
+
+void mock_file(const char *path, const char *text) {
+    struct file *file = entry(path);
+    *file = (struct file){path, text != NULL, ""};
+    if (text) snprintf(file->text, sizeof file->text, "%s", text);
+}
+
+void mock_ram(size_t available, size_t total) {
+    char text[128];
+    snprintf(text, sizeof text, "MemTotal: %zu kB\nMemFree: 1 kB\nMemAvailable: %zu kB\n", total >> 10,
+             available >> 10);
+    mock_file("/proc/meminfo", text);
+    mock_file("/proc/self/cgroup", NULL);
+}
+
+// The call through which Rust opens files.
+int open64(const char *path, int flags, ...) {
+    const struct file *file = entry(path);
+    if (!file->path) {
+        va_list rest;
+        va_start(rest, flags);
+        mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+        va_end(rest);
+        return openat(AT_FDCWD, path, flags, mode);
+    }
+    if (!file->exists) {
+        errno = ENOENT;
+        return -1;
+    }
+    int descriptor = memfd_create("mock", MFD_CLOEXEC);
+    CHECK_EQ(pwrite(descriptor, file->text, strlen(file->text), 0), strlen(file->text));
+    return descriptor;
+}

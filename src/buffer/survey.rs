@@ -1,0 +1,168 @@
+//! Gathers what the budgets are made from: each backend's report, its driver's word, and the state of RAM.
+
+use super::account::{self, Holder};
+use crate::config::Source;
+use crate::config::memory::MemorySettings;
+use crate::driver::sharing::Gpu;
+use crate::host::raw::{DEVICE_CPU, DEVICE_GPU, DEVICE_IGPU, DEVICE_META};
+use crate::host::{Device, symbols};
+use crate::memory::budget::{self, Budget, Class, Facts, Pool};
+use crate::memory::ram::{self, Ram};
+use crate::memory::{Figures, carve_out};
+use crate::warning;
+use parking_lot::Mutex;
+use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
+
+/// The name of the host in `FERRY_MEMORY_LIMIT`.
+const HOST: &str = "CPU";
+
+pub fn settings() -> &'static MemorySettings {
+    static SETTINGS: OnceLock<MemorySettings> = OnceLock::new();
+    SETTINGS.get().unwrap_or_else(|| {
+        let mut source = Source::environment();
+        let settings = SETTINGS.get_or_init(|| MemorySettings::read(&mut source));
+        // Only now, because the log callback may ask about memory.
+        source.warnings.into_iter().for_each(warn_once);
+        settings
+    })
+}
+
+fn warn_once(message: String) {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut said = SAID.lock();
+    if !said.contains(&message) {
+        said.push(message.clone());
+        drop(said);
+        warning!("{message}");
+    }
+}
+
+/// A limit on a mistyped name would otherwise pass in silence. The engine must have registered its devices.
+pub fn check_limits() {
+    type ByName = unsafe extern "C-unwind" fn(*const c_char) -> Option<Device>;
+    for name in settings().limits.iter().filter_map(|(name, _)| name.as_deref()) {
+        let Some((by_name, text)) = symbols::find(c"ggml_backend_dev_by_name").zip(CString::new(name).ok()) else {
+            return;
+        };
+        // SAFETY: ggml declares the function so. It takes a C string, and ignores case.
+        if unsafe { std::mem::transmute::<std::ptr::NonNull<_>, ByName>(by_name)(text.as_ptr()) }.is_none() {
+            warn_once(format!("FERRY_MEMORY_LIMIT names {name:?}, but there is no such device"));
+        }
+    }
+}
+
+pub struct Survey {
+    /// Whose budget it is: the CPU and the accelerators that compute from its buffers have the host's.
+    pub holder: Holder,
+    pub facts: Facts,
+    pub gpu: Option<Gpu>,
+    pub ram: Option<Ram>,
+}
+
+impl Survey {
+    pub fn of(device: Holder) -> Self {
+        Self::with(device, ram::measure(settings().ram))
+    }
+
+    fn with(device: Holder, ram: Option<Ram>) -> Self {
+        let (free, total) = device.map(Device::figures).unwrap_or_default();
+        let report = Figures { free, total };
+        let facts = Facts {
+            class: Class::Host,
+            report,
+            tracks_use: true,
+            carve_out: Figures::default(),
+            held: account::held(None),
+            limit: settings().limit(HOST, false),
+        };
+        let host = Self { holder: None, facts, gpu: None, ram };
+        let Some(device) = device else { return host };
+        let (kind, name) = (device.kind(), device.to_string());
+        let family = device.registry().map(|registry| registry.to_string()).unwrap_or_default();
+        let is_gpu = matches!(kind, DEVICE_GPU | DEVICE_IGPU);
+        if kind == DEVICE_CPU || (total == 0 && !is_gpu && kind != DEVICE_META) {
+            return host;
+        }
+        let gpu = Gpu::of(device).and_then(|gpu| {
+            gpu.inspect_err(|error| warn_once(format!("{name} gets only ordinary memory: {error}"))).ok()
+        });
+        let class = match family.as_str() {
+            "HTP" => Class::Npu,
+            // Whatever RAM it shares is another machine's.
+            rpc if rpc.starts_with("RPC") => Class::Discrete,
+            _ if gpu.map_or(kind == DEVICE_IGPU, |gpu| gpu.abilities.integrated) => Class::Integrated,
+            _ => Class::Discrete,
+        };
+        let carve_out = ram
+            .filter(|_| class == Class::Integrated && matches!(family.as_str(), "ROCm" | "Vulkan"))
+            .map(|ram| carve_out::within(report, device.id().as_deref(), ram.installed));
+        let facts = Facts {
+            class,
+            // Without the budget extension, ggml-vulkan calls every heap free.
+            tracks_use: !(family == "OpenCL" || (family == "Vulkan" && free == total)),
+            carve_out: carve_out.unwrap_or_default(),
+            held: account::held(Some(device)),
+            limit: settings().limit(&name, is_gpu),
+            ..facts
+        };
+        Self { holder: Some(device), facts, gpu, ram }
+    }
+
+    pub fn budget(&self) -> Budget {
+        let budget = Budget::new(&self.facts, self.ram);
+        if let Some(device) = self.holder.filter(|_| budget.pool == Pool::Unknown) {
+            warn_once(format!(
+                "{device} does not report its memory, so its budget is unknown and nothing is planned on it"
+            ));
+        }
+        budget
+    }
+
+    /// What `ggml_backend_dev_memory` says.
+    pub fn offer(&self) -> Figures {
+        let budget = self.budget();
+        let free = match self.holder.zip(self.ram).filter(|_| budget.draws_on_ram()) {
+            Some((device, ram)) => {
+                let reserve = settings().host_reserve.unwrap_or(budget::default_host_reserve(ram));
+                budget.offer(reserve, self.sharers(device))
+            }
+            None => budget.free(),
+        };
+        Figures { free, total: budget.total }
+    }
+
+    /// How many of its backend's devices share RAM. Another backend's may well be the same GPU, which engines use once.
+    fn sharers(&self, device: Device) -> usize {
+        let Some(registry) = device.registry() else { return 1 };
+        let others = (0..registry.device_count()).filter_map(|at| registry.device(at)).filter(|&other| other != device);
+        1 + others
+            .filter(|other| {
+                other.kind() == device.kind() && (device.kind() == DEVICE_IGPU || self.facts.class == Class::Npu)
+            })
+            .count()
+    }
+}
+
+/// The pool that is shortest if these allocations are made, and by how much. `None` if they fit.
+pub fn shortfall(allocations: impl Iterator<Item = (Holder, usize)>) -> Option<(Holder, Pool, usize)> {
+    let ram = ram::measure(settings().ram);
+    let (mut holders, mut demands) = (Vec::new(), Vec::<(Budget, usize)>::new());
+    for (device, bytes) in allocations {
+        let known = |holder| holders.iter().position(|&known| known == holder);
+        let at = known(device).ok_or(()).or_else(|()| {
+            let survey = Survey::with(device, ram);
+            known(survey.holder).ok_or((survey.holder, survey.budget()))
+        });
+        match at {
+            Ok(at) => demands[at].1 = demands[at].1.saturating_add(bytes),
+            Err((holder, budget)) => {
+                holders.push(holder);
+                demands.push((budget, bytes));
+            }
+        }
+    }
+    let short = budget::shortfall(&demands)?;
+    let (holder, pool) = short.demand.map_or((None, Pool::Shared), |at| (holders[at], demands[at].0.pool));
+    Some((holder, pool, short.bytes))
+}
