@@ -56,6 +56,10 @@ impl Memory {
         matches!(self.source, Some(Source::Managed(_)))
     }
 
+    pub fn is_pageable(&self) -> bool {
+        matches!(self.source, Some(Source::Pageable(_)))
+    }
+
     /// Like the backend's own free, this waits for the device, whose work no ledger may know of.
     fn withdraw(&self) -> Result<(), Error> {
         let Gpu { driver, context, .. } = self.gpu;

@@ -3,7 +3,7 @@
 //! CUDA and ROCm decline a copy that involves a buffer which is not theirs. The end in RAM is host memory too, so the
 //! copy is an upload or a download on the other end's queue.
 
-use super::is_direct;
+use super::{Memory, inspect, is_direct};
 use crate::host::{Backend, Event, Rows, Tensor};
 
 /// [`Backend::try_copy_async`], also for such buffers.
@@ -21,6 +21,10 @@ fn carry(source: Backend, target: Backend, from: Tensor, to: Tensor) -> bool {
         || !owns(source, from)
         || !owns(target, to)
     {
+        return false;
+    }
+    // A driver may read pageable memory as soon as it is asked to copy it, ahead of the queue.
+    if inspect(from.required_storage(), |memory| memory.is_some_and(Memory::is_pageable)) == Some(true) {
         return false;
     }
     let Some((of_source, of_target)) = Fence::new(source).zip(Fence::new(target)) else { return false };
