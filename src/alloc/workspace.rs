@@ -14,9 +14,11 @@ use crate::plan::pack::Rules;
 use crate::plan::reserve::{Intent, Packing, Reservation};
 use crate::plan::routing::Routing;
 use crate::transfer::flight;
+use parking_lot::RwLock;
 use rustc_hash::FxHashSet;
 use scopeguard::ScopeGuard;
 use std::rc::Rc;
+use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub struct Chunk {
@@ -39,11 +41,25 @@ impl Chunk {
 /// Tensors of old graphs still point at buffers that were replaced since. Their headers stay allocated, so that such
 /// a pointer is always recognised and never mistaken for a new buffer of the caller's.
 #[derive(Default)]
-pub struct Owned(FxHashSet<Buffer>);
+pub struct Owned(BufferSet);
+
+/// A live view of an [`Owned`], for other threads too.
+#[derive(Clone, Default)]
+pub struct BufferSet(Arc<RwLock<FxHashSet<Buffer>>>);
+
+impl BufferSet {
+    pub fn contains(&self, buffer: Buffer) -> bool {
+        self.0.read().contains(&buffer)
+    }
+}
 
 impl Owned {
     pub fn contains(&self, buffer: Buffer) -> bool {
-        self.0.contains(&buffer)
+        self.0.contains(buffer)
+    }
+
+    pub fn view(&self) -> BufferSet {
+        self.0.clone()
     }
 
     pub fn allocate(&mut self, buft: BufferType, bytes: u64) -> Result<Chunk, Error> {
@@ -51,7 +67,7 @@ impl Owned {
         let size = isize::try_from(bytes).ok().map(isize::unsigned_abs);
         let buffer =
             size.and_then(|size| crate::buffer::allocate(buft, size)).ok_or(Error::OutOfMemory { buft, bytes })?;
-        self.0.insert(buffer);
+        self.0.0.write().insert(buffer);
         crate::buffer::set_usage(buffer, USAGE_COMPUTE);
         Ok(Chunk { buffer, base: buffer.base() })
     }
@@ -69,8 +85,9 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        let buffers = std::mem::take(&mut *self.0.0.write());
         // SAFETY: the buffers are ours, and their tensors' life ends with the allocator's.
-        self.0.drain().for_each(|buffer| unsafe { crate::buffer::free(buffer) });
+        buffers.into_iter().for_each(|buffer| unsafe { crate::buffer::free(buffer) });
     }
 }
 

@@ -53,7 +53,7 @@ impl Loaded {
         let windows = stand_ins
             .filter(|&id| memory.addresses[id].base == Base::Slot)
             .map(|id| (tensors[id], memory.addresses[id].offset));
-        let mut extras = (routing.stand_ins.len() + 1..).map(|index| rewriter.pool.blank(index));
+        let mut extras = (routing.stand_ins.len() + 1..).map(|index| rewriter.lock().pool.blank(index));
         let courier = extras.next().expect("the range has no end");
         let markers = routing.traffic.iter().map(|traffic| {
             let slots = ring.slots.iter().skip(1).filter(|_| traffic.reads_slot);

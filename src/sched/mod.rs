@@ -19,11 +19,11 @@ mod settings;
 
 use crate::alloc::workspace::Chunk;
 use crate::config::{Choice, MAX_RING_DEPTH};
-use crate::host::raw::{STATUS_ALLOC_FAILED, STATUS_SUCCESS, Status};
+use crate::host::raw::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, Status};
 use crate::host::{Backend, BufferType, Graph, Tensor};
 use crate::plan::devices::{ArenaId, BackendId};
 use crate::plan::submit::{Ordered, Queues, Submission};
-use crate::transfer::flight;
+use crate::transfer::flight::{self, catch};
 use crate::{ensure, error, fatal};
 use backends::Backends;
 use callbacks::Callbacks;
@@ -82,7 +82,13 @@ impl Scheduler {
     /// Waits for what the scheduler queued, ahead of dropping it. Its backends may be gone already.
     pub fn finish(&self) {
         let _busy = self.exclusive("free a scheduler");
-        self.backends.queues().for_each(flight::Queue::drain);
+        self.backends.queues().for_each(flight::Queue::drain_or_write_off);
+    }
+
+    /// Whether another scheduler has been given the allocated graph since.
+    fn graph_has_moved(&self) -> bool {
+        let first_edit = self.loaded.borrow().as_ref().and_then(|(loaded, _)| loaded.cut.routed.edits.first().copied());
+        first_edit.is_some_and(|edit| !edit.stands(&self.planner.borrow().numbering.tensors))
     }
 
     /// Finishes the work behind a wait that threw. A download in it may land on inputs that the caller has written
@@ -246,6 +252,10 @@ impl Scheduler {
                 return STATUS_ALLOC_FAILED;
             }
         }
+        if self.graph_has_moved() {
+            error!("the allocated graph has since gone to another scheduler: reset this one, and allocate it again");
+            return STATUS_FAILED;
+        }
         self.recover();
         let _busy = self.exclusive("compute a graph");
         self.callbacks.begin_submission();
@@ -264,7 +274,8 @@ impl Scheduler {
                 protect,
             };
             let submission = scopeguard::guard(submission, |submission| {
-                submission.abandon(!self.backends.queues().any(flight::Queue::wait_threw))
+                // The first exception is the one that the caller gets.
+                catch::succeeds(|| submission.abandon(!self.backends.queues().any(flight::Queue::wait_threw)));
             });
             submission.run();
             ScopeGuard::into_inner(submission);

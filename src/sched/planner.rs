@@ -18,9 +18,11 @@ use crate::plan::reserve::Intent;
 use crate::plan::routing::Routing;
 use crate::plan::split::SplitId;
 use crate::plan::{self, Plan, Schedule};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// An entry of the plan cache.
 pub struct Routed {
@@ -78,7 +80,7 @@ pub struct Planner {
     pub ring: Ring,
     /// Memory ran out, so plans do without streaming until the next reservation.
     pub lanes_starved: bool,
-    pub rewriter: Rewriter,
+    pub rewriter: Arc<Mutex<Rewriter>>,
     cache: Cache<Routed>,
 }
 
@@ -96,12 +98,13 @@ impl Buffers for Lens<'_> {
 
 impl Planner {
     pub fn new(backends: &Backends) -> Self {
+        let workspace = Workspace::new(backends.arena_types.iter().copied());
         Self {
             numbering: Numbering::default(),
-            workspace: Workspace::new(backends.arena_types.iter().copied()),
+            rewriter: Rewriter::shared(workspace.owned.view()),
+            workspace,
             ring: Ring::new(backends.ring_type),
             lanes_starved: false,
-            rewriter: Rewriter::default(),
             cache: Cache::default(),
         }
     }
@@ -128,16 +131,16 @@ impl Planner {
             assigned.sort_unstable();
             Wishes { assigned, pinned: Vec::new() }
         };
-        rewriter.restore_leafs(graph, &workspace.owned)?;
+        rewriter.lock().restore_leafs(graph)?;
         let mut snapshot = Snapshot::new(numbering, graph, &lens);
         let wished = wishes(snapshot.numbering);
         if let Some(routed) = cache.recognise(&mut snapshot, &wished, |entry| entry.policy == policy) {
             return Ok(routed);
         }
         let mut read = snapshot.read(cache.similar(&snapshot), wishes);
-        let strays = &snapshot.numbering.tensors[snapshot.numbering.n_listed()..];
-        if snapshot.leftovers || strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
-            rewriter.reclaim(&numbering.tensors[..numbering.n_listed()], &workspace.owned)?;
+        let (listed, strays) = snapshot.numbering.tensors.split_at(snapshot.numbering.n_listed());
+        if rewrite::reclaim_from_any(listed, strays)? || snapshot.leftovers {
+            rewriter.lock().reclaim(listed)?;
             read = Snapshot::new(numbering, graph, &lens).read(None, wishes);
         }
         let graph = read;
@@ -160,8 +163,8 @@ impl Planner {
     /// plan too, since backends keep what they find by tensor address.
     pub fn cut(&mut self, backends: &Backends, graph: host::Graph, routed: Rc<Routed>) -> Cut {
         let Routed { graph: known, routing, edits, .. } = &*routed;
-        self.rewriter.apply(&mut self.numbering, known, routing, edits, backends);
-        let spare = Cell::new(self.rewriter.pool.blank(routing.stand_ins.len()));
+        self.rewriter.lock().apply(&mut self.numbering, known, routing, edits, backends);
+        let spare = Cell::new(self.rewriter.lock().pool.blank(routing.stand_ins.len()));
         let mut nodes = Vec::with_capacity(known.n_nodes + routing.splits.len());
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
             nodes.push(spare.clone());

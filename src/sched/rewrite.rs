@@ -2,16 +2,19 @@
 //!
 //! Callbacks expect to see the rewritten graph, so the caller's own nodes are edited. The caller may later free that
 //! graph without notice, or schedule it again. Ferry therefore never goes back to a graph by itself: it keeps a note
-//! of each edit, and undoes it when it is handed a node that still points at a stand-in.
+//! of each edit, and undoes it when it is handed a node that still points at a stand-in. The scheduler that is handed the
+//! node may be another one, so every scheduler's notes can be found from all the others.
 
 use super::backends::Backends;
 use crate::alloc::Error;
-use crate::alloc::workspace::Owned;
+use crate::alloc::workspace::BufferSet;
 use crate::host::{self, Numbering, Tensor, TensorPool};
 use crate::plan::graph::{Graph, Source, TensorId};
 use crate::plan::routing::{Role, Routing};
+use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::CStr;
+use std::sync::{Arc, Weak};
 
 /// Notes on at least this many earlier edits are kept.
 const NOTES: usize = 1 << 15;
@@ -23,6 +26,13 @@ pub struct Edit {
     slot: u8,
     source: TensorId,
     stand_in: TensorId,
+}
+
+impl Edit {
+    /// Whether the node still reads the stand-in. `tensors` must be those of a graph that the caller keeps alive.
+    pub fn stands(self, tensors: &[Tensor]) -> bool {
+        tensors[self.node.index()].peek(|raw| raw.src[usize::from(self.slot)]) == Some(tensors[self.stand_in.index()])
+    }
 }
 
 /// The edits to the caller's nodes. A node that has a twin is left alone.
@@ -52,6 +62,26 @@ pub struct Rewriter {
     pub pool: TensorPool,
     notes: Notes,
     older_notes: Notes,
+    /// The scheduler's compute buffers.
+    buffers: BufferSet,
+}
+
+static REWRITERS: Mutex<Vec<Weak<Mutex<Rewriter>>>> = Mutex::new(Vec::new());
+
+/// Takes `listed` back from each live scheduler that has a stand-in among `strays`, and returns whether there was one.
+pub fn reclaim_from_any(listed: &[Tensor], strays: &[Tensor]) -> Result<bool, Error> {
+    if strays.is_empty() {
+        return Ok(false);
+    }
+    let mut found = false;
+    for rewriter in REWRITERS.lock().iter().filter_map(Weak::upgrade) {
+        let rewriter = rewriter.lock();
+        if strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
+            rewriter.reclaim(listed)?;
+            found = true;
+        }
+    }
+    Ok(found)
 }
 
 fn set_source(node: Tensor, slot: u8, source: Tensor) {
@@ -59,6 +89,15 @@ fn set_source(node: Tensor, slot: u8, source: Tensor) {
 }
 
 impl Rewriter {
+    /// Other schedulers take this lock, so its owner must not hold it while calling [`reclaim_from_any`].
+    pub fn shared(buffers: BufferSet) -> Arc<Mutex<Self>> {
+        let rewriter = Arc::new(Mutex::new(Self { buffers, ..Self::default() }));
+        let mut all = REWRITERS.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&rewriter));
+        rewriter
+    }
+
     /// Makes the stand-ins, which join the numbering under their ids, and points the nodes at them.
     pub fn apply(
         &mut self,
@@ -105,14 +144,14 @@ impl Rewriter {
 
     /// A graph that was expanded from scheduled nodes lists their stand-ins as leafs. This lists the originals instead,
     /// and fails if one is a result: the nodes that compute it are missing from the graph.
-    pub fn restore_leafs(&self, graph: host::Graph, owned: &Owned) -> Result<(), Error> {
+    pub fn restore_leafs(&self, graph: host::Graph) -> Result<(), Error> {
         if !graph.leafs().any(|leaf| self.pool.contains(leaf)) {
             return Ok(());
         }
         let nodes: Vec<_> = graph.nodes().collect();
         let sources = || nodes.iter().flat_map(|node| node.sources()).flatten();
         let rewritten: Vec<_> = sources().collect();
-        self.reclaim(&nodes, owned)?;
+        self.reclaim(&nodes)?;
         let originals: FxHashMap<_, _> = rewritten.into_iter().zip(sources()).collect();
         let is_given = |&tensor: &Tensor| {
             std::iter::successors(Some(tensor), |view| view.sources()[0]).all(|link| !link.op().runs())
@@ -125,9 +164,9 @@ impl Rewriter {
 
     /// Returns tensors that were scheduled before to the state in which they were built: backends judge a node by
     /// its sources' buffers, and those are about to change.
-    pub fn reclaim(&self, tensors: &[Tensor], owned: &Owned) -> Result<(), Error> {
+    pub fn reclaim(&self, tensors: &[Tensor]) -> Result<(), Error> {
         for &tensor in tensors {
-            if tensor.buffer().is_some_and(|buffer| owned.contains(buffer)) {
+            if tensor.buffer().is_some_and(|buffer| self.buffers.contains(buffer)) {
                 tensor.deallocate();
             }
             let sources = (0..).zip(tensor.sources()).filter_map(|(slot, source)| Some((slot, source?)));

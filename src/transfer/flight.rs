@@ -5,6 +5,8 @@
 //!
 //! No lock is held across a call to a backend.
 
+pub mod catch;
+
 use super::detour;
 use super::shared::unused;
 use crate::host::raw::Status;
@@ -108,6 +110,25 @@ impl Queue {
         let unfinished = self.ledger().last_unfinished();
         unfinished.into_iter().for_each(|tick| self.wait_for(tick));
     }
+
+    /// For the calls that free something: engines make them from destructors, so they must not throw. A device that
+    /// throws from two waits in a row is taken to be lost, and to run none of its work any more.
+    fn wait_or_write_off(&self, tick: Tick) {
+        if catch::succeeds(|| self.wait_for(tick)) {
+            return;
+        }
+        let issued = self.ledger().issued();
+        if !catch::succeeds(|| self.block(None)) {
+            crate::warning!("{} cannot be waited for: its memory is freed as if its work had ended", self.backend);
+        }
+        self.ledger().complete(issued);
+    }
+
+    /// [`Self::drain`], for the calls that free something.
+    pub fn drain_or_write_off(&self) {
+        let unfinished = self.ledger().last_unfinished();
+        unfinished.into_iter().for_each(|tick| self.wait_or_write_off(tick));
+    }
 }
 
 impl Drop for Queue {
@@ -160,7 +181,7 @@ pub fn buffer_span(buffer: Buffer) -> Span {
 }
 
 /// Waits until `conflict` finds nothing in any queue.
-fn settle(conflict: impl Fn(&Queue) -> Option<Tick>) {
+fn settle(conflict: impl Fn(&Queue) -> Option<Tick>, wait: fn(&Queue, Tick)) {
     loop {
         let found = QUEUES
             .read()
@@ -168,12 +189,14 @@ fn settle(conflict: impl Fn(&Queue) -> Option<Tick>) {
             .filter_map(|(_, queue)| queue.upgrade())
             .find_map(|queue| Some((conflict(&queue)?, queue)));
         let Some((tick, queue)) = found else { return };
-        queue.wait_for(tick);
+        wait(&queue, tick);
     }
 }
 
 fn settle_protected(read: Option<Span>, write: Option<Span>) {
-    settle(|queue| queue.protected.load(Ordering::Relaxed).then(|| queue.ledger().conflict(read, write)).flatten());
+    let conflict =
+        |queue: &Queue| queue.protected.load(Ordering::Relaxed).then(|| queue.ledger().conflict(read, write)).flatten();
+    settle(conflict, Queue::wait_for);
 }
 
 /// Waits for queued work that writes these bytes.
@@ -196,7 +219,7 @@ pub fn before_write(span: impl FnOnce() -> Span) {
 pub fn before_free(buffer: Buffer) {
     if tracking() {
         let span = buffer_span(buffer);
-        settle(|queue| queue.ledger().conflict(None, Some(span)));
+        settle(|queue| queue.ledger().conflict(None, Some(span)), Queue::wait_or_write_off);
     }
 }
 
@@ -251,7 +274,7 @@ pub fn synchronize(backend: Backend) {
 pub fn forget(backend: Backend) {
     unused::remove(backend);
     if let Some(queue) = find(backend) {
-        queue.drain();
+        queue.drain_or_write_off();
         QUEUES.write().retain(|(known, _)| *known != backend);
     }
 }

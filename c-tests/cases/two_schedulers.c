@@ -1,0 +1,85 @@
+// One graph that goes from one scheduler to another. The first has pointed its nodes at copies of their sources.
+#include "rig.h"
+
+// y = 6x, with a copy to the device and one back.
+static struct job round_trip(void) {
+    tensor *on_host = weight(rig.cpu, 2), *on_device = weight(DISCRETE(), 3), *one = weight(rig.cpu, 1);
+    tensor *x = input("x", WIDTH), *there = ggml_mul(rig.ctx, ggml_mul(rig.ctx, x, on_host), on_device);
+    return job_of(x, output(ggml_mul(rig.ctx, there, one)), 6);
+}
+
+// Gives the rig a new scheduler, and returns the one that it had.
+static ggml_backend_sched_t set_aside(void) {
+    ggml_backend_sched_t first = rig.sched;
+    rig.sched = NULL;
+    new_sched();
+    return first;
+}
+
+FERRY_TEST(split_by_one_and_computed_by_another) {
+    struct job job = round_trip();
+    ggml_backend_sched_split_graph(new_sched(), job.g);
+    ggml_backend_sched_t first = set_aside();
+    stream(allocated(job));
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(graph_keeps_no_memory_of_the_first) {
+    struct job job = round_trip();
+    new_sched();
+    stream(allocated(job));
+    ggml_backend_sched_t first = set_aside();
+    allocated(job);
+    ggml_backend_sched_free(first);
+    stream(job);
+}
+
+FERRY_TEST(graph_goes_back_and_forth) {
+    struct job job = round_trip();
+    new_sched();
+    ggml_backend_sched_t both[] = {set_aside(), NULL};
+    both[1] = rig.sched;
+    for (int turn = 0; turn < 6; turn++) {
+        rig.sched = both[turn % 2];
+        ggml_backend_sched_reset(rig.sched);
+        stream(allocated(job));
+    }
+    ggml_backend_sched_free(both[0]);
+}
+
+// Here only the input ring has edited the graph.
+FERRY_TEST(graph_of_one_device_that_reads_the_host) {
+    tensor *factor = weight(DEVICE(.reads_pinned = true), 3), *x = input("x", WIDTH);
+    struct job job = job_of(x, output(ggml_mul(rig.ctx, x, factor)), 3);
+    new_sched();
+    stream(allocated(job));
+    ggml_backend_sched_t first = set_aside();
+    stream(allocated(job));
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(first_refuses_to_compute_a_graph_that_has_moved) {
+    struct job job = round_trip();
+    new_sched();
+    allocated(job);
+    ggml_backend_sched_t first = set_aside();
+    allocated(job);
+    CHECK_EQ(ggml_backend_sched_graph_compute(first, job.g), GGML_STATUS_FAILED);
+    CHECK(logged(GGML_LOG_LEVEL_ERROR, "another scheduler"));
+    stream(job);
+    ggml_backend_sched_free(first);
+}
+
+// Only a graph that the first has edited is taken from it.
+FERRY_TEST(result_of_one_is_read_in_place_by_another) {
+    struct job job = round_trip();
+    new_sched();
+    compute(allocated(job).g, job.x);
+    void *address = job.y->data;
+    ggml_backend_sched_t first = set_aside();
+    tensor *x = input("x", WIDTH), *y = output(ggml_mul(rig.ctx, x, ggml_view_tensor(rig.ctx, job.y)));
+    compute(allocated(job_of(x, y, 6)).g, x);
+    CHECK_ALL(y, 6);
+    CHECK(job.y->data == address);
+    ggml_backend_sched_free(first);
+}

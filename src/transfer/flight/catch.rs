@@ -1,0 +1,103 @@
+//! Catches a backend's C++ exception, where letting it through would end the process: in the calls that engines make
+//! from destructors, and while another exception unwinds.
+//!
+//! Rust cannot catch a foreign exception, and a `try` in C++ would load a C++ runtime into every process that Ferry is
+//! preloaded into. So this is one stack frame with a personality routine of its own, by the Itanium ABI's base rules.
+
+/// Runs `call`, and returns whether it ended without throwing. Only on x86-64 is the exception caught.
+///
+/// The exception is destroyed as by any foreign runtime, so `std::uncaught_exceptions` goes on counting it.
+pub fn succeeds(mut call: impl FnMut()) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return x86_64::succeeds(&mut call);
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        call();
+        true
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64 {
+    use std::ffi::{c_int, c_void};
+
+    type Call<'a> = &'a mut dyn FnMut();
+
+    const SEARCH_PHASE: c_int = 1;
+    const FORCED_UNWIND: c_int = 8;
+    const HANDLER_FOUND: c_int = 6;
+    const INSTALL_CONTEXT: c_int = 7;
+    const CONTINUE_UNWIND: c_int = 8;
+    /// DWARF's number for `rax`.
+    const RESULT_REGISTER: c_int = 0;
+
+    unsafe extern "C" {
+        fn _Unwind_SetGR(context: *mut c_void, register: c_int, value: *mut c_void);
+        fn _Unwind_DeleteException(exception: *mut c_void);
+    }
+
+    pub fn succeeds(mut call: Call) -> bool {
+        let exception = catching_frame(&mut call);
+        if !exception.is_null() {
+            // SAFETY: the exception was caught, so nothing else refers to it.
+            unsafe { _Unwind_DeleteException(exception) }
+        }
+        exception.is_null()
+    }
+
+    extern "C-unwind" fn run(call: &mut Call) -> *mut c_void {
+        call();
+        std::ptr::null_mut()
+    }
+
+    /// Returns what `run` returns, or the exception that it throws.
+    // SAFETY: the body keeps the stack aligned and the C convention, and describes its frame to the unwinder.
+    #[unsafe(naked)]
+    extern "C-unwind" fn catching_frame(call: &mut Call) -> *mut c_void {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            // A signed 32-bit offset from here.
+            ".cfi_personality 0x1b, {personality}",
+            "sub rsp, 8",
+            ".cfi_adjust_cfa_offset 8",
+            "call {run}",
+            // The unwinder comes here by an indirect jump.
+            "endbr64",
+            "add rsp, 8",
+            ".cfi_adjust_cfa_offset -8",
+            "ret",
+            ".cfi_endproc",
+            personality = sym personality,
+            run = sym run,
+        )
+    }
+
+    /// Resumes the frame after its call, as if that had returned the exception. Panics and a thread's cancellation pass.
+    unsafe extern "C" fn personality(
+        _version: c_int,
+        actions: c_int,
+        class: u64,
+        exception: *mut c_void,
+        context: *mut c_void,
+    ) -> c_int {
+        // A class is four letters for the vendor, then four for the language.
+        if !class.to_be_bytes()[4..].starts_with(b"C++") || actions & FORCED_UNWIND != 0 {
+            return CONTINUE_UNWIND;
+        }
+        if actions & SEARCH_PHASE != 0 {
+            return HANDLER_FOUND;
+        }
+        // SAFETY: the unwinder passed this context, and the register is one that a personality routine may set.
+        unsafe { _Unwind_SetGR(context, RESULT_REGISTER, exception) };
+        INSTALL_CONTEXT
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_passes_through() {
+        assert!(super::succeeds(|| ()));
+        assert!(std::panic::catch_unwind(|| super::succeeds(|| panic!("passes"))).is_err());
+    }
+}
