@@ -76,6 +76,17 @@ struct ferry_shortfall {
   enum ferry_pool pool;
 };
 
+// An environment variable that concerns Ferry. Later versions may add fields at the end.
+struct ferry_setting {
+  const char *name;
+  // The values that it takes, in words. NULL if the name is no setting's, but close to one.
+  const char *accepts;
+  // NULL if it is not set.
+  const char *value;
+  // Why it is ignored, or NULL.
+  const char *warning;
+};
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -418,6 +429,10 @@ void ggml_backend_sched_set_copy_callback(ggml_backend_sched_t sched,
 void ggml_backend_sched_set_realloc_callback(ggml_backend_sched_t sched,
                                              ggml_backend_sched_realloc_callback callback,
                                              void *user_data);
+
+// Calls `visit` with each setting as the environment has it now, and then with each variable that looks like a mistyped
+// one. The texts last for that call. It needs no ggml in the process, and does nothing if `visit` is NULL.
+void ferry_settings_visit(void (*visit)(const struct ferry_setting *setting, void *user_data), void *user_data);
 
 // The entry point that ggml looks for in a backend library, so that `GGML_BACKEND_PATH=libggml_ferry.so` loads the
 // simulated devices. Returns the same registry as `ferry_sim_reg`.

@@ -3,12 +3,16 @@
 //! A value that cannot be read never stops the engine. It leaves the default in force and yields a warning.
 #![forbid(unsafe_code)]
 
+pub mod catalog;
 pub mod engine;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 pub mod memory;
 pub mod sim;
 pub mod transfer;
 pub mod vulkan;
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -54,15 +58,17 @@ impl SchedSettings {
 
 /// The `env_logger` filter in `FERRY_LOG`, if messages are to bypass ggml's log callback.
 pub fn log_filter() -> Option<String> {
-    Source::environment().get("FERRY_LOG", "a filter", |text| {
-        Some(
-            match switch(text) {
-                Some(true) => "info",
-                Some(false) => "off",
-                None => text,
-            }
-            .to_owned(),
-        )
+    read_log_filter(&mut Source::environment())
+}
+
+fn read_log_filter(source: &mut Source) -> Option<String> {
+    // `env_logger` would take a mistyped level for a module's name, and show nothing.
+    let is_directive = |part: &str| {
+        part == "ferry" || part.rsplit('=').next().is_some_and(|level| level.trim().parse::<log::LevelFilter>().is_ok())
+    };
+    source.get("FERRY_LOG", "on, off, error, warn, info, debug or an env_logger filter", |text| match switch(text) {
+        Some(on) => Some(if on { "info" } else { "off" }.to_owned()),
+        None => text.split('/').next()?.split_terminator(',').map(str::trim).all(is_directive).then(|| text.to_owned()),
     })
 }
 
@@ -72,11 +78,13 @@ type Lookup<'a> = Box<dyn Fn(&str) -> Option<String> + 'a>;
 pub struct Source<'a> {
     lookup: Lookup<'a>,
     pub warnings: Vec<String>,
+    /// If present, it collects each setting that is read, with the values that it takes.
+    asked: Option<BTreeMap<String, String>>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(lookup: impl Fn(&str) -> Option<String> + 'a) -> Self {
-        Self { lookup: Box::new(lookup), warnings: Vec::new() }
+        Self { lookup: Box::new(lookup), warnings: Vec::new(), asked: None }
     }
 
     pub fn environment() -> Self {
@@ -85,6 +93,9 @@ impl<'a> Source<'a> {
 
     /// The value of `name`. `parse` sees it trimmed and in lower case; an empty value counts as unset.
     pub fn get<T>(&mut self, name: &str, accepts: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        if let Some(asked) = &mut self.asked {
+            asked.insert(name.to_owned(), accepts.to_owned());
+        }
         let typed = (self.lookup)(name)?;
         let text = typed.trim().to_lowercase();
         if text.is_empty() {

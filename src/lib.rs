@@ -26,4 +26,4 @@ mod plan;
 mod config;
 
 #[cfg(feature = "fuzzing")]
-pub use plan::tests::fuzz::plan_and_check;
+pub use {config::fuzz::read_settings, plan::tests::fuzz::plan_and_check};

@@ -46,6 +46,23 @@ FERRY_TEST(mistyped_value_warns_by_name_and_keeps_the_default) {
     }
 }
 
+FERRY_TEST(mistyped_name_warns_with_the_setting_and_its_values) {
+    run_with("FERRY_INPLACE", "on");
+    CHECK(warned("FERRY_INPLACE.*FERRY_IN_PLACE.*auto, on or off"));
+}
+
+FERRY_TEST(mistyped_value_warns_once_also_without_the_hardware_that_it_is_for) {
+    run_with("FERRY_STAGING_DEPTH", "deep");
+    CHECK(warned("FERRY_STAGING_DEPTH.*2 to 64"));
+    run_with("FERRY_STAGING_DEPTH", "deep");
+    CHECK(!warned("."));
+}
+
+FERRY_TEST(mistyped_log_level_hides_nothing) {
+    run_with("FERRY_LOG", "debgu");
+    CHECK(warned("FERRY_LOG.*debug"));
+}
+
 FERRY_TEST(ring_depth_above_the_limit_warns_and_stays_protected) {
     run_with("GGML_SCHED_UMA_RING", "9");
     int copies = ggml_backend_sched_get_n_copies(rig.sched);

@@ -51,6 +51,7 @@ mod graph_copy;
 /// cbindgen:ignore
 mod hand_over;
 mod sched;
+mod settings;
 mod sim;
 mod tensor;
 /// cbindgen:ignore

@@ -40,7 +40,7 @@ pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
     static WANTED: LazyLock<bool> = LazyLock::new(|| {
         let mut source = Source::environment();
         let settings = VulkanSettings::read(&mut source);
-        source.warnings.iter().for_each(|warning| warning!("{warning}"));
+        crate::host::settings::warn(&source.warnings);
         settings.import
     });
     static SAID: [Once; 2] = [Once::new(), Once::new()];

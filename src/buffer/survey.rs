@@ -4,13 +4,12 @@ use super::account::{self, Holder};
 use crate::config::Source;
 use crate::config::memory::MemorySettings;
 use crate::driver::sharing::Gpu;
+use crate::host::once::warn_once;
 use crate::host::raw::{DEVICE_CPU, DEVICE_GPU, DEVICE_IGPU, DEVICE_META};
 use crate::host::{Device, symbols};
 use crate::memory::budget::{self, Budget, Class, Facts, Pool};
 use crate::memory::ram::{self, Ram};
 use crate::memory::{Figures, carve_out};
-use crate::warning;
-use parking_lot::Mutex;
 use std::ffi::{CString, c_char};
 use std::sync::OnceLock;
 
@@ -23,19 +22,9 @@ pub fn settings() -> &'static MemorySettings {
         let mut source = Source::environment();
         let settings = SETTINGS.get_or_init(|| MemorySettings::read(&mut source));
         // Only now, because the log callback may ask about memory.
-        source.warnings.into_iter().for_each(warn_once);
+        crate::host::settings::warn(&source.warnings);
         settings
     })
-}
-
-fn warn_once(message: String) {
-    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    let mut said = SAID.lock();
-    if !said.contains(&message) {
-        said.push(message.clone());
-        drop(said);
-        warning!("{message}");
-    }
 }
 
 /// A limit on a mistyped name would otherwise pass in silence. The engine must have registered its devices.
@@ -47,7 +36,7 @@ pub fn check_limits() {
         };
         // SAFETY: ggml declares the function so. It takes a C string, and ignores case.
         if unsafe { std::mem::transmute::<std::ptr::NonNull<_>, ByName>(by_name)(text.as_ptr()) }.is_none() {
-            warn_once(format!("FERRY_MEMORY_LIMIT names {name:?}, but there is no such device"));
+            warn_once(&format!("FERRY_MEMORY_LIMIT names {name:?}, but there is no such device"));
         }
     }
 }
@@ -85,7 +74,7 @@ impl Survey {
             return host;
         }
         let gpu = Gpu::of(device).and_then(|gpu| {
-            gpu.inspect_err(|error| warn_once(format!("{name} gets only ordinary memory: {error}"))).ok()
+            gpu.inspect_err(|error| warn_once(&format!("{name} gets only ordinary memory: {error}"))).ok()
         });
         let class = match family.as_str() {
             "HTP" => Class::Npu,
@@ -112,7 +101,7 @@ impl Survey {
     pub fn budget(&self) -> Budget {
         let budget = Budget::new(&self.facts, self.ram);
         if let Some(device) = self.holder.filter(|_| budget.pool == Pool::Unknown) {
-            warn_once(format!(
+            warn_once(&format!(
                 "{device} does not report its memory, so its budget is unknown and nothing is planned on it"
             ));
         }

@@ -1,10 +1,11 @@
 //! Finds out, once, which ggml this process runs, and whether Ferry is to take its calls.
 
 use super::layout::{Layout, TensorLayout, Vtables};
+use super::once::is_new;
 use super::ops::Ops;
 use super::report::{Level, log_directly};
-use super::stock;
 use super::symbols::{self, Symbols};
+use super::{notify, settings, stock};
 use crate::config::Source;
 use crate::config::engine::EngineSettings;
 use std::ffi::c_int;
@@ -20,6 +21,16 @@ pub struct Engine {
     pub ops: Ops,
     /// The engine was built with `GGML_SCHED_NO_REALLOC`.
     pub no_realloc: bool,
+}
+
+impl Engine {
+    /// The names of its ops, by number.
+    pub fn op_names(&self) -> Vec<String> {
+        // SAFETY: asked only up to `GLU`, which the engine was found to have. Op names are literals.
+        let name = |op| unsafe { super::text((self.symbols.ggml_op_name)(op)) }.into_owned();
+        let last = ["GLU"].iter().chain(self.layout.ops_after_glu).map(|&name| name.to_owned());
+        (0..).map(name).take_while(|name| name != "GLU").chain(last).collect()
+    }
 }
 
 /// What the CMake shim read in the engine's headers.
@@ -72,7 +83,8 @@ pub fn verdict() -> Result<&'static Engine, &'static str> {
         if asked && built_in {
             source.warnings.push("ignoring FERRY_DISABLE: this engine was built with Ferry in stock's place".into());
         }
-        source.warnings.iter().for_each(|warning| log_directly(Level::Warn, format_args!("{warning}")));
+        let unsaid = source.warnings.iter().filter(|warning| is_new(warning));
+        unsaid.for_each(|warning| log_directly(Level::Warn, format_args!("{warning}")));
         asked && !built_in
     });
     if *IS_DISABLED { Err(DISABLED) } else { recognised() }
@@ -91,6 +103,8 @@ pub(super) fn announce() {
     if !ANNOUNCED.swap(true, Ordering::Relaxed) {
         let Engine { version, layout, .. } = engine();
         crate::info!("Ferry {} on ggml {version} (layout {})", env!("CARGO_PKG_VERSION"), layout.name);
+        notify::send(notify::EFFECT);
+        settings::warn_about_all();
     }
 }
 

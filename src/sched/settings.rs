@@ -14,7 +14,7 @@ const MIN_STREAMED_WEIGHT: u64 = 16 << 10;
 pub fn from_environment() -> SchedSettings {
     let mut source = Source::environment();
     let chosen = SchedSettings::read(&mut source);
-    source.warnings.iter().for_each(|message| warning!("{message}"));
+    crate::host::settings::warn(&source.warnings);
     chosen
 }
 

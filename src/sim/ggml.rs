@@ -58,12 +58,3 @@ pub fn cpu() -> Device {
     unsafe { DEVICE_BY_TYPE(DEVICE_CPU) }
         .unwrap_or_else(|| fatal!("the simulated device runs the CPU backend's kernels: load that backend too"))
 }
-
-/// The engine's op names, by number.
-pub fn op_names() -> Vec<String> {
-    let engine = engine();
-    // SAFETY: asked only up to `GLU`, which the engine was found to have. Op names are literals.
-    let name = |op| unsafe { CStr::from_ptr((engine.symbols.ggml_op_name)(op)) }.to_string_lossy().into_owned();
-    let last = ["GLU"].iter().chain(engine.layout.ops_after_glu).map(|&name| name.to_owned());
-    (0..).map(name).take_while(|name| name != "GLU").chain(last).collect()
-}

@@ -21,7 +21,7 @@ mod work;
 
 use crate::config::Source;
 use crate::config::sim::{Call, SimSettings, read_failures};
-use crate::host::{BufferType, Device, Registry};
+use crate::host::{self, BufferType, Device, Registry, notify};
 use crate::warning;
 use failures::Failures;
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ struct Simulator {
 
 impl Simulator {
     fn new(source: &mut Source) -> Self {
-        let op_names = ggml::op_names();
+        let op_names = host::engine().op_names();
         let settings = SimSettings::read(source, &op_names);
         let registry = registry::leak();
         crate::driver::sharing::simulate(registry, &driver::SimDriver);
@@ -72,13 +72,10 @@ fn simulator() -> &'static Simulator {
         let mut source = Source::environment();
         let simulator = SIMULATOR.get_or_init(|| Simulator::new(&mut source));
         // Only now, because the log callback may ask about the devices.
-        warn(&source);
+        host::settings::warn(&source.warnings);
+        notify::send(notify::SIMULATOR);
         simulator
     })
-}
-
-fn warn(source: &Source) {
-    source.warnings.iter().for_each(|line| warning!("{line}"));
 }
 
 /// The registry of the simulated devices.
@@ -90,7 +87,7 @@ pub fn registry() -> Registry {
 pub fn inject(text: &str) -> bool {
     let mut source = Source::new(|_| Some(text.to_owned()));
     let failures = read_failures(&mut source, "ferry_sim_fail's failures");
-    warn(&source);
+    source.warnings.iter().for_each(|line| warning!("{line}"));
     let understood = source.warnings.is_empty();
     if understood {
         *simulator().failures.lock() = Failures::new(failures.unwrap_or_default());

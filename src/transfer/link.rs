@@ -15,7 +15,7 @@ use crate::host::{Backend, Buffer, BufferType, Device, Event, Rows, Tensor};
 use crate::warning;
 use parking_lot::RwLock;
 use std::ffi::CStr;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 
 struct Vendor {
     registry: &'static CStr,
@@ -28,9 +28,8 @@ struct Vendor {
 static VENDORS: [Vendor; 2] = [Vendor::new(c"CUDA", cuda::load), Vendor::new(c"ROCm", hip::load)];
 
 fn settings() -> TransferSettings {
-    static WARNED: Once = Once::new();
     let (settings, warnings) = from_environment();
-    WARNED.call_once(|| warnings.iter().for_each(|warning| warning!("{warning}")));
+    crate::host::settings::warn(warnings);
     *settings
 }
 
