@@ -17,6 +17,9 @@
 #include <tuple>
 #include <vector>
 
+// The llama.cpp of ggml 0.26 and later, as against that of ggml 0.12.
+#define MODERN_LLAMA (LLAMA_SESSION_VERSION >= 11)
+
 namespace {
 
 const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]... [--then [OPTION VALUE]...]...
@@ -160,12 +163,28 @@ llama_model_ptr load_model(const Options &options) {
     params.tensor_buft_overrides = options.on_host.empty() ? nullptr : overrides;
     params.n_gpu_layers = options.gpu_layers;
     params.split_mode = options.by_tensor ? LLAMA_SPLIT_MODE_TENSOR : LLAMA_SPLIT_MODE_LAYER;
+#if MODERN_LLAMA
     params.load_mode = llama_load_mode_from_str(options.load.c_str());
+#else
+    params.use_mmap = options.load != "none";
+#endif
     llama_model_ptr model(llama_model_load_from_file(options.model.c_str(), params));
     if (!model) {
         throw std::runtime_error("cannot load " + options.model);
     }
     return model;
+}
+
+// Only newer versions of llama.cpp have the field; the last argument prefers this overload where they do.
+template <typename Params>
+auto set_expert_cache(Params &params, int bytes, int) -> decltype(void(params.moe_cache_size)) {
+    params.moe_cache_size = bytes;
+}
+
+template <typename Params> void set_expert_cache(Params &, int bytes, long) {
+    if (bytes) {
+        throw std::runtime_error("this llama.cpp has no expert cache");
+    }
 }
 
 llama_context_ptr make_context(llama_model *model, const Options &options) {
@@ -174,7 +193,7 @@ llama_context_ptr make_context(llama_model *model, const Options &options) {
     params.n_batch = std::max(options.prompt, options.step_tokens(options.steps - 1));
     params.n_ubatch = options.micro_batch;
     params.n_threads = params.n_threads_batch = options.threads;
-    params.moe_cache_size = options.expert_cache;
+    set_expert_cache(params, options.expert_cache, 0);
     llama_context_ptr context(llama_init_from_model(model, params));
     if (!context) {
         throw std::runtime_error("cannot create a context");
@@ -192,6 +211,7 @@ struct Sequence {
     // Returns the seconds until the logits were readable; hashing them is not the engine's time.
     double decode(int count) {
         const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
+#if MODERN_LLAMA
         const llama_batch_ext_ptr batch(llama_batch_ext_init(context));
         for (int i = 0; i < count; i++, position++) {
             GGML_ASSERT(llama_batch_ext_add_token(batch.get(), 0, random() % vocabulary) == i);
@@ -199,8 +219,15 @@ struct Sequence {
         }
         llama_batch_ext_set_output_logits(batch.get(), count - 1, true);
         const Stopwatch watch;
-        if (const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get())) {
-            throw std::runtime_error("llama_process returned " + std::to_string(status));
+        const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch.get());
+#else
+        std::vector<llama_token> tokens(count);
+        std::generate(tokens.begin(), tokens.end(), [&] { return random() % vocabulary; });
+        const Stopwatch watch;
+        const int status = llama_decode(context, llama_batch_get_one(tokens.data(), count));
+#endif
+        if (status) {
+            throw std::runtime_error("decoding returned " + std::to_string(status));
         }
         const float *logits = llama_get_logits_ith(context, -1);
         const double seconds = watch.seconds();
