@@ -1,6 +1,8 @@
 """A model split over two ggml-rpc-servers, with Ferry in the client, the servers, or both."""
 
 import contextlib
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -97,6 +99,21 @@ def test_servers_whose_buffers_have_the_same_addresses(engine, run):
 
 def test_split_by_tensor(engine, run):
     assert_equals_stock(run, logits(engine, RESIDENT, by_tensor=1))
+
+
+@pytest.mark.parametrize("work", [RESIDENT, PARTIAL, HOST_EXPERTS], ids=str)
+def test_the_client_sends_stocks_requests(engine, run, work):
+    def requests(client):
+        command = logits(engine, work, verbose=1)
+        log = run(client, Side.STOCK, command, settings={"GGML_RPC_DEBUG": "2"}).stderr
+        sent = Counter(re.findall(r"\[work\] (\w+) \(in", log))
+        # Budgets ask for this while the model loads.
+        del sent["GET_DEVICE_MEMORY"]
+        return sent
+
+    stock = requests(Side.STOCK)
+    assert stock["GRAPH_RECOMPUTE"] > 0
+    assert requests(Side.FERRY) == stock
 
 
 def test_text_equals_stock(engine, run, real_model):
