@@ -317,6 +317,14 @@ FERRY_TEST(copies_between_devices_stay_queued_and_ordered) {
     }
 }
 
+FERRY_TEST(a_copy_out_of_pageable_memory_is_not_queued) {
+    ggml_backend_t source = device_with(PAGEABLE), target = cuda_device();
+    tensor *from = in_ram(source, 1), *to = stored(target, WIDTH, 0);
+    queue_increment(source, from);
+    ggml_backend_tensor_copy_async(source, target, from, to);
+    CHECK_ALL(to, 2);
+}
+
 FERRY_TEST(a_scheduler_computes_across_devices_in_system_memory) {
     ggml_backend_t first = device_with(REGISTERED), second = cuda_device();
     setenv("FERRY_SYSTEM_MEMORY_MIN", "0", 1);

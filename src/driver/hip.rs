@@ -4,6 +4,7 @@ use super::sharing::{Abilities, Sharing};
 use super::{Access, Context, Driver, Error, Memory};
 use libloading::os::unix::{Library, RTLD_LAZY};
 use std::ffi::{c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut, with_exposed_provenance_mut as pointer};
 
@@ -38,7 +39,7 @@ pub fn load() -> Option<&'static dyn Sharing> {
     // SAFETY: nothing is loaded, so no initialiser runs. Each symbol has its field's type, and the library stays open.
     unsafe {
         let library = names.iter().find_map(|name| Library::open(Some(*name), RTLD_LAZY | libc::RTLD_NOLOAD).ok())?;
-        let library = Box::leak(Box::new(library));
+        let library = ManuallyDrop::new(library);
         Some(Box::leak(Box::new(Hip {
             get_last_error: *library.get("hipGetLastError").ok()?,
             get_device: *library.get("hipGetDevice").ok()?,
