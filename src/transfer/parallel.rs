@@ -36,6 +36,8 @@ pub struct Job {
     pub to: Strided,
     pub size: usize,
     pub count: usize,
+    /// The host does not cache the source.
+    pub from_uncached: bool,
 }
 
 impl Job {
@@ -66,6 +68,9 @@ impl Job {
         // SAFETY: the caller's promise.
         unsafe {
             match self.from {
+                Some(from) if self.from_uncached => {
+                    (0..self.count).for_each(|row| uncached::read(at(from, row), at(self.to, row), self.size))
+                }
                 Some(from) => {
                     uncached::copy((0..self.count).map(|row| (at(from, row).cast_const(), at(self.to, row), self.size)))
                 }
@@ -201,7 +206,8 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn fill(from: *const u8, to: *mut u8, bytes: usize) {
     let row = |address| Strided { address, stride: 0 };
-    let job = Job { from: Some(row(from.expose_provenance())), to: row(to.expose_provenance()), size: bytes, count: 1 };
+    let (source, target) = (row(from.expose_provenance()), row(to.expose_provenance()));
+    let job = Job { from: Some(source), to: target, size: bytes, count: 1, from_uncached: false };
     // SAFETY: the caller's promise, and the temporary waits for the job.
     unsafe { Pending::default().add(job) }
 }
@@ -211,7 +217,7 @@ pub fn fault_in(fresh: &mut [u8]) {
     start();
     let to = Strided { address: fresh.as_mut_ptr().expose_provenance(), stride: 0 };
     // SAFETY: the bytes are borrowed until the temporary has waited for the job.
-    unsafe { Pending::default().add(Job { from: None, to, size: fresh.len(), count: 1 }) }
+    unsafe { Pending::default().add(Job { from: None, to, size: fresh.len(), count: 1, from_uncached: false }) }
 }
 
 #[cfg(test)]

@@ -9,8 +9,19 @@ use super::parallel::{Job, Pending, Strided};
 use super::pinned::Pinned;
 use crate::config::transfer::MAX_STAGING_DEPTH;
 
-pub struct Ring {
-    memory: Pinned,
+/// Pinned memory that stays in place for as long as it is owned.
+pub trait Block {
+    fn data(&self) -> *mut u8;
+}
+
+impl Block for Pinned {
+    fn data(&self) -> *mut u8 {
+        self.data()
+    }
+}
+
+pub struct Ring<M = Pinned> {
+    memory: M,
     piece: usize,
     depth: usize,
     next: usize,
@@ -18,9 +29,9 @@ pub struct Ring {
     on_link: [bool; MAX_STAGING_DEPTH],
 }
 
-impl Ring {
+impl<M: Block> Ring<M> {
     /// `memory` holds `depth` slots of `piece` bytes.
-    pub fn new(memory: Pinned, piece: usize, depth: usize) -> Self {
+    pub fn new(memory: M, piece: usize, depth: usize) -> Self {
         Self { memory, piece, depth, next: 0, on_link: [false; MAX_STAGING_DEPTH] }
     }
 
@@ -78,5 +89,5 @@ impl Ring {
 fn job<T>(direction: Direction, piece: Part<T>, staged: Part<T>) -> Job {
     let end = |part: &Part<T>| Strided { address: part.host.expose_provenance(), stride: part.rows.host_stride };
     let (from, to) = if direction == Direction::Set { (&piece, &staged) } else { (&staged, &piece) };
-    Job { from: Some(end(from)), to: end(to), size: piece.rows.size, count: piece.rows.count }
+    Job { from: Some(end(from)), to: end(to), size: piece.rows.size, count: piece.rows.count, from_uncached: false }
 }
