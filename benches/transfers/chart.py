@@ -26,7 +26,7 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
 """
 
 
-def _text(x: float, y: float, style: str, content: str) -> str:
+def label(x: float, y: float, style: str, content: str) -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" class="{style}">{escape(content)}</text>'
 
 
@@ -40,27 +40,39 @@ def _remark(row: Record) -> str:
 
 
 def _panel(row: Record, x: int, y: int) -> Iterator[str]:
-    yield _text(x, y, "title", row["title"])
-    yield _text(x, y + 16, "note", _remark(row))
+    yield label(x, y, "title", row["title"])
+    yield label(x, y + 16, "note", _remark(row))
     values = {name: own["value"] for name, own in row["contenders"].items()}
     for number, contender in enumerate(Contender):
         top, left = y + 24 + number * BAR_PITCH, x + NAME_WIDTH
         baseline = top + BAR_HEIGHT - 3
         style = "strong" if contender is Contender.FERRY else ""
-        yield _text(x, baseline, style, contender.value)
+        yield label(x, baseline, style, contender.value)
         if not (value := values.get(contender.value)):
-            yield _text(left, baseline, "note", "failed")
+            yield label(left, baseline, "note", "failed")
             continue
         width = max(BAR_WIDTH * value / max(values.values()), 1)
-        label = f"{figure(value)} {row['unit']}"
+        caption = f"{figure(value)} {row['unit']}"
         ratio = speedup(row["unit"], value, values.get(Contender.STOCK.value))
         if is_wrong(row["contenders"][contender.value]):
-            label += ", WRONG"
+            caption += ", WRONG"
         elif ratio and contender is not Contender.STOCK:
-            label += f", {ratio:.2f}x"
+            caption += f", {ratio:.2f}x"
         size = f'width="{width:.1f}" height="{BAR_HEIGHT}"'
         yield f'<rect x="{left}" y="{top}" {size} rx="2" class="{contender.name}"/>'
-        yield _text(left + width + 6, baseline, style, label)
+        yield label(left + width + 6, baseline, style, caption)
+
+
+def document(title: str, size: tuple[int, int], body: list[str], style: str = "") -> str:
+    width, height = size
+    frame = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+    head = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" {frame} role="img">',
+        f"<title>{escape(title)}</title><style>{STYLE}{style}</style>",
+        f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="8" class="card"/>',
+        label(MARGIN, 28, "title", title),
+    ]
+    return "\n".join([*head, *body, "</svg>\n"])
 
 
 def draw(figures: Record) -> str:
@@ -68,15 +80,9 @@ def draw(figures: Record) -> str:
     width = 2 * MARGIN + COLUMNS * PANEL_WIDTH
     height = HEAD + math.ceil(len(rows) / COLUMNS) * PANEL_HEIGHT + MARGIN // 2
     title = "llama.cpp on stock ggml and on Ferry: medians, and speed over stock default"
-    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img">',
-        f"<title>{title}</title><style>{STYLE}</style>",
-        f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="8" class="card"/>',
-        _text(MARGIN, 28, "title", title),
-        _text(MARGIN, 46, "note", f"{describe_link(figures)} Stock best loads into pinned memory."),
-    ]
+    note = f"{describe_link(figures)} Stock best loads into pinned memory."
+    lines = [label(MARGIN, 46, "note", note)]
     for number, row in enumerate(rows):
         down, across = divmod(number, COLUMNS)
         lines += _panel(row, MARGIN + across * PANEL_WIDTH, HEAD + 14 + down * PANEL_HEIGHT)
-    return "\n".join([*lines, "</svg>\n"])
+    return document(title, (width, height), lines)
