@@ -23,8 +23,9 @@ set(shared_suites buffers transfers devices allocators graph_copy scheduler call
                   races blocking_calls writes replanning costs differential)
 set(ferry_suites exports streaming budgets placement fast_routes ring prepare_inputs in_place pins settings
                  out_of_memory exceptions lost_device two_schedulers misuse call_sequences)
+list(APPEND ferry_suites sanitizer_order sanitizer_raw_writes sanitizer_switches)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
-set(native_suites heap real_cpu)
+set(native_suites heap real_cpu sanitizer_mutation sanitizer_memory)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
@@ -75,8 +76,9 @@ suite_sources(shared_sources ${shared_suites})
 add_objects(c-tests-shared ${shared_sources})
 
 add_program(c-tests-ferry ON_STOCK 0 SUITES ${ferry_suites} LIBRARIES c-tests-shared "${FERRY_LIBRARY}")
-target_sources(c-tests-ferry PRIVATE support/calls.c)
+target_sources(c-tests-ferry PRIVATE support/calls.c support/reports.c)
 add_program(c-tests-native ON_STOCK 0 SUITES ${native_suites} LIBRARIES "${FERRY_LIBRARY}" "${STOCK_GGML_CPU}")
+target_sources(c-tests-native PRIVATE support/reports.c)
 add_program(c-tests-stock ON_STOCK 1 LIBRARIES c-tests-shared)
 
 function(add_suites label)

@@ -8,6 +8,7 @@ pub mod engine;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 pub mod memory;
+pub mod observe;
 pub mod sim;
 pub mod transfer;
 pub mod vulkan;
@@ -93,15 +94,20 @@ impl<'a> Source<'a> {
 
     /// The value of `name`. `parse` sees it trimmed and in lower case; an empty value counts as unset.
     pub fn get<T>(&mut self, name: &str, accepts: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        self.get_as_typed(name, accepts, |text| parse(&text.to_lowercase()))
+    }
+
+    /// The same for a value whose case matters, such as a path.
+    pub fn get_as_typed<T>(&mut self, name: &str, accepts: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         if let Some(asked) = &mut self.asked {
             asked.insert(name.to_owned(), accepts.to_owned());
         }
         let typed = (self.lookup)(name)?;
-        let text = typed.trim().to_lowercase();
+        let text = typed.trim();
         if text.is_empty() {
             return None;
         }
-        let value = parse(&text);
+        let value = parse(text);
         if value.is_none() {
             self.warnings.push(format!("ignoring {name}={typed:?}: it takes {accepts}"));
         }

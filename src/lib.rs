@@ -21,6 +21,8 @@ mod driver;
 
 mod host;
 
+mod observe;
+
 mod plan;
 
 mod config;

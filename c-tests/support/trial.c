@@ -102,7 +102,11 @@ void assign_some_nodes(graph *g, uint64_t random) {
 
 static void run_scheduled(struct trial trial, uint64_t seed, struct results *results) {
     uint64_t random = ~seed;
-    for (int n = 1 + pick(&random, 3); n > 0; n--) add_device(random_options(&random, trial.blocking));
+    for (int n = 1 + pick(&random, 3); n > 0; n--) {
+        struct mock_options options = random_options(&random, trial.blocking);
+        if (trial.adjust) trial.adjust(&options);
+        add_device(options);
+    }
     rig.parallel = chance(&random, 2);
     struct model model = new_model(&random);
     new_sched();
@@ -126,6 +130,7 @@ static void run_scheduled(struct trial trial, uint64_t seed, struct results *res
         if (trial.synchronizes) ggml_backend_sched_synchronize(rig.sched);
     }
     ggml_backend_sched_synchronize(rig.sched);
+    if (trial.inspect) trial.inspect(rig.sched);
     read_states(&model, results);
 }
 

@@ -10,6 +10,8 @@ struct trial {
     bool synchronizes;  // after every submit
     bool rebuilds;      // alternates between graphs instead of reusing one
     void (*configure)(ggml_backend_sched_t, uint64_t seed);
+    void (*adjust)(struct mock_options *);  // each device's, before it is made
+    void (*inspect)(ggml_backend_sched_t);  // once all is complete
 };
 
 void run_trials(struct trial trial);

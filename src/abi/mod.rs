@@ -50,6 +50,7 @@ mod ferry;
 mod graph_copy;
 /// cbindgen:ignore
 mod hand_over;
+mod sanitizer;
 mod sched;
 mod settings;
 mod sim;

@@ -53,3 +53,4 @@ pub type ggml_backend_buffer_i = std::mem::MaybeUninit<raw::BufferVtable>;
 pub type InPlaceValue = c_int;
 pub type PoolValue = c_int;
 pub type CertaintyValue = c_int;
+pub type SanitizerModeValue = c_int;

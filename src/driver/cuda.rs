@@ -24,6 +24,7 @@ macro_rules! call {
         }
     };
 }
+pub(super) use call;
 
 fn within<T>(context: Context, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     // SAFETY: a `Context` comes from the driver, and the engine keeps its contexts until the process ends.

@@ -4,6 +4,7 @@
 //! leaves the calling thread's current one as it was. Copies and events are the backend's business, not the driver's.
 
 pub mod cuda;
+pub mod cuda_timer;
 #[cfg(test)]
 pub mod double;
 pub mod hip;

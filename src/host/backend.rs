@@ -2,6 +2,7 @@
 //! keep no record of what is in flight.
 
 use super::raw::{BackendVtable, OptimizeParams, RawBackend, RawEvent, Status};
+use super::watch::calls;
 use super::{BufferType, Device, Graph, Rows, Tensor};
 use crate::fatal;
 use std::cell::Cell;
@@ -87,6 +88,7 @@ impl Backend {
     /// # Safety
     /// The backend may not be used afterwards.
     pub unsafe fn free(self) {
+        calls::free_backend(self);
         // SAFETY: the caller's promise.
         enter(|| unsafe { required!(self.vtable(), free)(self) })
     }
@@ -94,13 +96,13 @@ impl Backend {
     pub fn synchronize(self) {
         if let Some(slot) = self.vtable().synchronize {
             // SAFETY: the object's own slot, called on the live object.
-            enter(|| unsafe { slot(self) })
+            calls::synchronize(self, || enter(|| unsafe { slot(self) }))
         }
     }
 
     pub fn compute(self, graph: Graph) -> Status {
         // SAFETY: the object's own slot, called on live objects.
-        enter(|| unsafe { required!(self.vtable(), graph_compute)(self, graph) })
+        calls::compute(self, graph, || enter(|| unsafe { required!(self.vtable(), graph_compute)(self, graph) }))
     }
 
     /// Queues a write of `rows`, if the backend can.
@@ -147,18 +149,19 @@ impl Backend {
 
     /// Queues a copy after the work on `source` and before this backend's later work, if the backend can.
     pub fn try_copy_async(self, source: Backend, from: Tensor, to: Tensor) -> bool {
+        let Some(slot) = self.vtable().cpy_tensor_async else { return false };
         // SAFETY: the object's own slot, called on live objects.
-        self.vtable().cpy_tensor_async.is_some_and(|slot| enter(|| unsafe { slot(source, self, from, to) }))
+        calls::copy_async(source, self, from, to, || enter(|| unsafe { slot(source, self, from, to) }))
     }
 
     pub fn record(self, event: Event) {
         // SAFETY: the object's own slot, called on live objects.
-        enter(|| unsafe { required!(self.vtable(), event_record)(self, event) })
+        calls::record(self, event, || enter(|| unsafe { required!(self.vtable(), event_record)(self, event) }))
     }
 
     pub fn wait(self, event: Event) {
         // SAFETY: the object's own slot, called on live objects.
-        enter(|| unsafe { required!(self.vtable(), event_wait)(self, event) })
+        calls::wait(self, event, || enter(|| unsafe { required!(self.vtable(), event_wait)(self, event) }))
     }
 
     /// Lets the backend reorder `graph`. Each pair that it adds to `keep` is a tensor and the node that it must outlive.
@@ -176,19 +179,23 @@ impl Backend {
 
     pub fn plan_create(self, graph: Graph) -> *mut c_void {
         // SAFETY: the object's own slot, called on live objects.
-        unsafe { required!(self.vtable(), graph_plan_create)(self, graph) }
+        let plan = unsafe { required!(self.vtable(), graph_plan_create)(self, graph) };
+        calls::plan_created(plan, graph);
+        plan
     }
 
     /// # Safety
     /// `plan` must come from this backend's [`Self::plan_create`].
     pub unsafe fn plan_compute(self, plan: *mut c_void) -> Status {
         // SAFETY: the caller's promise.
-        enter(|| unsafe { required!(self.vtable(), graph_plan_compute)(self, plan) })
+        let compute = || unsafe { required!(self.vtable(), graph_plan_compute)(self, plan) };
+        calls::plan_compute(self, plan, || enter(compute))
     }
 
     /// # Safety
     /// `plan` must come from this backend's [`Self::plan_create`], and may not be used afterwards.
     pub unsafe fn plan_free(self, plan: *mut c_void) {
+        calls::plan_freed(plan);
         // SAFETY: the caller's promise.
         unsafe { required!(self.vtable(), graph_plan_free)(self, plan) }
     }
@@ -210,13 +217,14 @@ impl Event {
     pub fn synchronize(self) {
         let device = self.device();
         // SAFETY: the slot of the event's own device.
-        enter(|| unsafe { required!(device.vtable(), event_synchronize)(device, self) })
+        calls::await_event(self, || enter(|| unsafe { required!(device.vtable(), event_synchronize)(device, self) }))
     }
 
     /// # Safety
     /// The event may not be used afterwards.
     pub unsafe fn free(self) {
         let device = self.device();
+        calls::free_event(self);
         // SAFETY: the caller's promise, and the slot of the event's own device.
         unsafe { required!(device.vtable(), event_free)(device, self) }
     }

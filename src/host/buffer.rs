@@ -4,7 +4,9 @@
 use super::buffer_type::Word;
 use super::layout::BUFFER_SLOTS;
 use super::raw::{BufferFields, BufferVtable, STATUS_SUCCESS, Status, USAGE_ANY, Usage};
+use super::watch::calls;
 use super::{BufferType, Tensor, engine};
+use crate::plan::ranges::Space;
 use crate::{ensure, fatal};
 use std::ffi::c_void;
 use std::fmt;
@@ -126,6 +128,11 @@ impl Buffer {
         self.buffer_type().is_host()
     }
 
+    /// The space that its addresses are in.
+    pub fn space(self) -> Space {
+        if self.is_host() { Space::HOST } else { Space(self.as_ptr().addr()) }
+    }
+
     pub fn is_meta(self) -> bool {
         (engine().symbols.ggml_backend_buffer_is_meta)(self)
     }
@@ -157,7 +164,7 @@ impl Buffer {
     pub fn clear(self, value: u8) {
         if self.size() > 0 {
             // SAFETY: the object's own slot, called on the live object.
-            unsafe { required!(self.vtable(), clear)(self, value) }
+            calls::clear(self, || unsafe { required!(self.vtable(), clear)(self, value) })
         }
     }
 
@@ -198,7 +205,7 @@ impl Buffer {
     /// Copies `from` onto `to`, which is in this buffer, if the backend can do that itself.
     pub fn try_copy(self, from: Tensor, to: Tensor) -> bool {
         // SAFETY: the object's own slot, called on live objects.
-        self.vtable().cpy_tensor.is_some_and(|slot| unsafe { slot(self, from, to) })
+        self.vtable().cpy_tensor.is_some_and(|slot| calls::try_copy(from, to, || unsafe { slot(self, from, to) }))
     }
 
     /// Gives the memory back but keeps the header, as an empty buffer. Its address then names no other buffer.

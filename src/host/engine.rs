@@ -101,6 +101,7 @@ pub fn explain_hand_over(reason: &str) {
 pub(super) fn announce() {
     static ANNOUNCED: AtomicBool = AtomicBool::new(false);
     if !ANNOUNCED.swap(true, Ordering::Relaxed) {
+        super::watch::state::start();
         let Engine { version, layout, .. } = engine();
         crate::info!("Ferry {} on ggml {version} (layout {})", env!("CARGO_PKG_VERSION"), layout.name);
         notify::send(notify::EFFECT);

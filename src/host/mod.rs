@@ -66,6 +66,7 @@ mod snapshot;
 pub mod stock;
 pub mod symbols;
 mod tensor;
+pub mod watch;
 
 pub use backend::{Backend, Event, backend_calls, inside_backend};
 pub use buffer::{Buffer, Rows};

@@ -8,6 +8,8 @@ pub struct Quirks {
     pub local_events: bool,
     /// Uploads may run on a transfer queue, which only an `event_wait` orders after the compute queue.
     pub uploads_overtake: bool,
+    /// A queued copy between two backends runs on the target's queue, not on the source's.
+    pub target_copies: bool,
     /// Each recording of an event holds a driver object until the host waits for that event.
     pub events_pile_up: bool,
     /// Kernels follow any pointer into pinned host memory.
@@ -27,7 +29,9 @@ impl Quirks {
             "CUDA" => Self { reads_pinned: true, streams_well: true, ..plain },
             "ROCm" => Self { reads_pinned: true, ..plain },
             "SIM" => Self { streams_well: true, respects_lifetimes: true, ..plain },
-            "Vulkan" => Self { local_events: true, uploads_overtake: true, events_pile_up: true, ..plain },
+            "Vulkan" => {
+                Self { local_events: true, uploads_overtake: true, target_copies: true, events_pile_up: true, ..plain }
+            }
             "CANN" | "MTL" | "WebGPU" => Self { local_events: true, ..plain },
             rpc if rpc.starts_with("RPC") => Self { local_events: true, ..plain },
             _ => plain,

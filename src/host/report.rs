@@ -51,7 +51,7 @@ pub fn abort(message: Arguments) -> ! {
     unsafe { (engine().symbols.ggml_abort)(file.as_ptr(), place.line() as c_int, c"%s".as_ptr(), text.as_ptr()) }
 }
 
-fn c_text(text: String) -> CString {
+pub fn c_text(text: String) -> CString {
     CString::new(text).expect("messages are built from C strings, which hold no NUL")
 }
 

@@ -1,7 +1,7 @@
-//! Byte ranges, and a map from ranges to the time of their latest use.
+//! Byte ranges, and a map from ranges to their latest use.
 
 /// The bytes `start..end` of `base`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Extent<B> {
     pub base: B,
     pub start: u64,
@@ -26,6 +26,12 @@ impl Span {
     pub fn new(base: Space, start: u64, bytes: u64) -> Self {
         Self { base, start, end: start.saturating_add(bytes) }
     }
+
+    /// The bytes that both have, if any.
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        let (start, end) = (self.start.max(other.start), self.end.min(other.end));
+        (self.base == other.base && start < end).then_some(Self { start, end, ..self })
+    }
 }
 
 /// Sorts `extents`, joins those that touch and drops the empty ones. The result is the returned number of leading entries.
@@ -49,13 +55,32 @@ pub fn coalesce<B: Copy + Ord>(extents: &mut [Extent<B>]) -> usize {
 /// A position in a queue. The first piece of work is 1.
 pub type Tick = u64;
 
-/// Disjoint spans in order, each with a tick. It allocates only to grow past its capacity.
-#[derive(Debug, Default)]
-pub struct TickMap(Vec<(Span, Tick)>);
+/// Disjoint spans in order, each with a value. It allocates only to grow past its capacity.
+#[derive(Debug)]
+pub struct SpanMap<T>(Vec<(Span, T)>);
+
+pub type TickMap = SpanMap<Tick>;
+
+impl<T> Default for SpanMap<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
 
 impl TickMap {
-    /// The entries that overlap `span`, which must not be empty.
-    fn overlapping(&self, span: Span) -> std::ops::Range<usize> {
+    /// The latest tick of any byte of `span`, or 0.
+    pub fn latest(&self, span: Span) -> Tick {
+        self.overlapping(span).iter().map(|&(_, tick)| tick).max().unwrap_or(0)
+    }
+
+    pub fn forget_until(&mut self, tick: Tick) {
+        self.retain(|&other| other > tick);
+    }
+}
+
+impl<T: Clone> SpanMap<T> {
+    /// Where the entries are that overlap `span`, which must not be empty.
+    fn positions(&self, span: Span) -> std::ops::Range<usize> {
         let first = self.0.partition_point(|(other, _)| (other.base, other.end) <= (span.base, span.start));
         first
             ..first
@@ -65,34 +90,30 @@ impl TickMap {
                     .count()
     }
 
-    /// The latest tick of any byte of `span`, or 0.
-    pub fn latest(&self, span: Span) -> Tick {
-        if span.start == span.end {
-            return 0;
-        }
-        self.0[self.overlapping(span)].iter().map(|&(_, tick)| tick).max().unwrap_or(0)
+    pub fn overlapping(&self, span: Span) -> &[(Span, T)] {
+        if span.start == span.end { &[] } else { &self.0[self.positions(span)] }
     }
 
-    pub fn set(&mut self, span: Span, tick: Tick) {
+    pub fn set(&mut self, span: Span, value: T) {
         if span.start == span.end {
             return;
         }
-        let range = self.overlapping(span);
+        let range = self.positions(span);
         let covered = &self.0[range.clone()];
         let below = covered
             .first()
             .filter(|(first, _)| first.start < span.start)
-            .map(|&(first, old)| (Span { end: span.start, ..first }, old));
+            .map(|(first, old)| (Span { end: span.start, ..*first }, old.clone()));
         let above = covered
             .last()
             .filter(|(last, _)| last.end > span.end)
-            .map(|&(last, old)| (Span { start: span.end, ..last }, old));
+            .map(|(last, old)| (Span { start: span.end, ..*last }, old.clone()));
         // The iterator's length is exact, so `splice` moves the tail in place.
-        self.0.splice(range, below.into_iter().chain([(span, tick)]).chain(above));
+        self.0.splice(range, below.into_iter().chain([(span, value)]).chain(above));
     }
 
-    pub fn forget_until(&mut self, tick: Tick) {
-        self.0.retain(|&(_, other)| other > tick);
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.0.retain(|(_, value)| keep(value));
     }
 
     pub fn reserve_total(&mut self, entries: usize) {

@@ -56,6 +56,10 @@ pub trait Machine {
     fn execute(&self, command: Command) -> Outcome;
     /// Whether there is a copy callback to offer weights to.
     fn takes_offers(&self) -> bool;
+    /// Runs `commands`, which are those of one step for `split`.
+    fn step(&self, _action: Action, _split: SplitId, commands: impl FnOnce() -> Outcome) -> Outcome {
+        commands()
+    }
 }
 
 /// For each pair of queues, how far the first is known to be ordered after the second. It outlives submissions.
@@ -165,15 +169,13 @@ impl<M: Machine> Submission<'_, M> {
         self.program.whole.iter().for_each(|whole| whole.set(false));
         let mut split = SplitId(0);
         for step in &self.program.steps.steps {
-            let outcome = match step.action {
-                Action::Stage(stage) if self.adopted && self.routing.stages[stage].adoptable => continue,
+            let outcome = self.queues.machine.step(step.action, split, || match step.action {
+                Action::Stage(stage) if self.adopted && self.routing.stages[stage].adoptable => Outcome::Done,
                 Action::Stage(stage) => self.perform(step, None, Command::Stage(stage)),
                 Action::Copy(copy) => self.copy(step, copy, split),
-                Action::Compute(id) => {
-                    split = SplitId(id.0 + 1);
-                    self.perform(step, step.queue, Command::Compute(id))
-                }
-            };
+                Action::Compute(id) => self.perform(step, step.queue, Command::Compute(id)),
+            });
+            split.0 += u32::from(matches!(step.action, Action::Compute(_)));
             if outcome == Outcome::Stop {
                 break;
             }

@@ -20,7 +20,7 @@ mod settings;
 use crate::alloc::workspace::Chunk;
 use crate::config::{Choice, MAX_RING_DEPTH};
 use crate::host::raw::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, Status};
-use crate::host::{Backend, BufferType, Graph, Tensor};
+use crate::host::{Backend, BufferType, Graph, Tensor, watch};
 use crate::plan::devices::{ArenaId, BackendId};
 use crate::plan::submit::{Ordered, Queues, Submission};
 use crate::transfer::flight::{self, catch};
@@ -37,6 +37,8 @@ use std::rc::Rc;
 
 pub struct Scheduler {
     pub callbacks: Callbacks,
+    /// For testing the sanitizer: the wait that brings this down to 0 is left out.
+    pub waits_until_skip: Cell<usize>,
     // Declared before `backends`: freeing its buffers consults the queues.
     planner: RefCell<Planner>,
     backends: Backends,
@@ -70,6 +72,7 @@ impl Scheduler {
             ordered: Ordered::default(),
             bounce: RefCell::default(),
             busy: Cell::new(false),
+            waits_until_skip: Cell::new(0),
         }
     }
 
@@ -220,6 +223,7 @@ impl Scheduler {
             slots: &planner.ring.slots,
             slot: Cell::new(0),
             status: Cell::new(STATUS_SUCCESS),
+            waits_until_skip: &self.waits_until_skip,
         };
         work(
             &runner,
@@ -236,7 +240,7 @@ impl Scheduler {
         self.with_runner(|runner, queues, ring, _| {
             if runner.loaded.can_adopt() {
                 let slot = ring.choose(&queues);
-                queues.settle(&[], &[ring.span(slot)]);
+                watch::because("the input ring is full", || queues.settle(&[], &[ring.span(slot)]));
                 runner.loaded.adopt(slot, ring.slots[slot]);
             }
         });
@@ -277,7 +281,7 @@ impl Scheduler {
                 // The first exception is the one that the caller gets.
                 catch::succeeds(|| submission.abandon(!self.backends.queues().any(flight::Queue::wait_threw)));
             });
-            submission.run();
+            watch::because("the caller may rewrite its inputs", || submission.run());
             ScopeGuard::into_inner(submission);
         })
     }

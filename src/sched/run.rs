@@ -5,11 +5,13 @@ use super::callbacks::Callbacks;
 use super::loaded::Loaded;
 use crate::alloc::workspace::Chunk;
 use crate::host::raw::{STATUS_SUCCESS, Status};
+use crate::host::watch::{self, Purpose, calls};
 use crate::host::{Backend, Rows, Tensor};
 use crate::plan::devices::QueueId;
 use crate::plan::ledger::Ledger;
 use crate::plan::routing::{CopyId, Route, StageId};
 use crate::plan::split::SplitId;
+use crate::plan::steps::Action;
 use crate::plan::submit::{Command, Machine, Outcome};
 use crate::transfer::detour::{self, Detour};
 use crate::transfer::{self, flight, link, parallel};
@@ -27,6 +29,7 @@ pub struct Runner<'a> {
     /// Which of them this submission uses.
     pub slot: Cell<usize>,
     pub status: Cell<Status>,
+    pub waits_until_skip: &'a Cell<usize>,
 }
 
 impl Machine for Runner<'_> {
@@ -36,6 +39,10 @@ impl Machine for Runner<'_> {
 
     fn takes_offers(&self) -> bool {
         self.callbacks.takes_offers()
+    }
+
+    fn step(&self, action: Action, split: SplitId, commands: impl FnOnce() -> Outcome) -> Outcome {
+        watch::for_purpose(|_| self.purpose(action, split), commands)
     }
 
     fn execute(&self, command: Command) -> Outcome {
@@ -48,6 +55,7 @@ impl Machine for Runner<'_> {
                 }
                 member.backend.record(queue.event(event));
             }
+            Command::Wait { .. } | Command::Await { .. } if self.skips_wait() => {}
             Command::Wait { queue, on, event } => self.backend(queue).wait(self.backends.queue(on).event(event)),
             Command::Await { queue, event } => self.backends.queue(queue).block(event),
             Command::Stage(stage) => self.stage(stage),
@@ -64,16 +72,37 @@ impl Runner<'_> {
         self.backends.members[id].backend
     }
 
+    fn skips_wait(&self) -> bool {
+        self.waits_until_skip.replace(self.waits_until_skip.get().saturating_sub(1)) == 1
+    }
+
+    /// What the sanitizer and the timeline are told of a step. `split` is the next to be computed.
+    fn purpose(&self, action: Action, split: SplitId) -> Purpose {
+        let routing = &self.loaded.cut.routed.routing;
+        let (reason, tensor, split) = match action {
+            Action::Stage(id) => ("to put in the input ring", Some(routing.stages[id].root), split.0),
+            Action::Copy(id) => {
+                let is_inbound =
+                    routing.traffic.get(split.index()).is_some_and(|next| next.inbound.start <= id.index());
+                ("to copy", Some(routing.copies[id].from), if is_inbound { split.0 } else { split.0.saturating_sub(1) })
+            }
+            Action::Compute(_) => ("to compute a split on bytes in use elsewhere", None, split.0),
+        };
+        let tensor = tensor.map(|id| self.tensors[id.index()]);
+        Purpose { split: Some(split), reason: Some((reason, tensor)), host_tensor: tensor }
+    }
+
     fn split_backend(&self, split: SplitId) -> Backend {
         self.backend(self.loaded.cut.routed.routing.splits[split].backend)
     }
 
     fn stage(&self, id: StageId) {
         let routed = &self.loaded.cut.routed;
-        let root = routed.routing.stages[id].root;
-        let to = self.slots[self.slot.get()].at(self.loaded.located.plan.memory.stage_offsets[id]);
+        let (root, slot) = (routed.routing.stages[id].root, self.slots[self.slot.get()]);
+        let (from, bytes) = (self.tensors[root.index()], routed.graph.shape(root).bytes as usize);
+        let to = slot.at(self.loaded.located.plan.memory.stage_offsets[id]);
         // SAFETY: only host memory is staged, and the plan gave the root this many bytes of its own in the slot.
-        unsafe { parallel::copy(self.tensors[root.index()].data(), to, routed.graph.shape(root).bytes as usize) }
+        calls::stage(from, slot.buffer, to, || unsafe { parallel::copy(from.data(), to, bytes) })
     }
 
     /// The two ends of a copy.
@@ -84,6 +113,7 @@ impl Runner<'_> {
         let Some(stage) = copy.stage else { return (from, to) };
         let (courier, slot) = (self.loaded.courier, self.slots[self.slot.get()]);
         courier.copy_layout(from);
+        watch::is_on().then(|| from.with_name(|name| courier.set_name(&[name])));
         courier.point_at(
             Some(slot.buffer),
             slot.at(self.loaded.located.plan.memory.staged(&routed.graph, stage, copy.from).offset),
@@ -93,10 +123,15 @@ impl Runner<'_> {
 
     fn copy(&self, id: CopyId, route: Route) -> bool {
         let (from, to) = self.ends(id);
-        let whole = Rows::one(0, from.nbytes());
         if self.loaded.cut.routed.routing.copies[id].host_weight {
             link::expect_upload(from, to);
         }
+        let on_host = if matches!(route, Route::Download(_)) { to } else { from };
+        watch::for_purpose(|step| Purpose { host_tensor: Some(on_host), ..step }, || self.carry(from, to, route))
+    }
+
+    fn carry(&self, from: Tensor, to: Tensor, route: Route) -> bool {
+        let whole = Rows::one(0, from.nbytes());
         match route {
             Route::Upload(queue) => {
                 let (device, cpu) = (self.backend(queue), self.backend(self.backends.devices.cpu()));
@@ -127,7 +162,8 @@ impl Runner<'_> {
         };
         let since = || self.ledger(self.loaded.cut.routed.routing.splits[split].backend).issued();
         let detour = lane.map(|lane| Detour { from: backend, to: lane, since: since(), weight: from, copy: to });
-        detour::during(detour, || self.loaded.with_nodes(split, offer))
+        let run = || detour::during(detour, || self.loaded.with_nodes(split, offer));
+        watch::for_purpose(|step| Purpose { reason: Some(("the copy callback, for", Some(from))), ..step }, run)
     }
 
     fn compute(&self, split: SplitId) -> Outcome {
@@ -155,7 +191,7 @@ impl Runner<'_> {
             {
                 return Outcome::Stop;
             }
-            flight::synchronize(backend);
+            watch::because("the eval callback looks at a node", || flight::synchronize(backend));
             if wanted.is_some_and(|position| eval(&batch[position], false) == Some(false)) {
                 return Outcome::Stop;
             }

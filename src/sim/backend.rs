@@ -7,7 +7,7 @@ use super::work::{End, Transfer, Work};
 use super::{ggml, simulator};
 use crate::config::sim::Call;
 use crate::host::raw::{BackendVtable, RawBackend, RawEvent, STATUS_FAILED, STATUS_SUCCESS, Status};
-use crate::host::{Backend, Buffer, Device, Event, Graph, Rows, Tensor};
+use crate::host::{Backend, Buffer, Device, Event, Graph, Rows, Tensor, watch};
 use crate::{ensure, error};
 use parking_lot::Mutex;
 use std::ffi::{c_char, c_int};
@@ -95,7 +95,7 @@ unsafe extern "C-unwind" fn free(backend: Backend) {
     // SAFETY: both boxes are those of `open`, the caller is done with them, and no queued work is left to use `cpu`.
     unsafe {
         let raw = Box::from_raw(backend.as_ptr());
-        Box::from_raw(raw.context.cast::<Stream>()).cpu.free();
+        watch::hidden(|| Box::from_raw(raw.context.cast::<Stream>()).cpu.free());
     }
 }
 

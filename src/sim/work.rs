@@ -5,8 +5,8 @@ use super::ggml;
 use super::memory::Block;
 use super::queues::Job;
 use crate::ensure;
-use crate::host::Backend;
 use crate::host::raw::STATUS_SUCCESS;
+use crate::host::{Backend, watch};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl Job for Work {
                 if let Some(threads) = *threads {
                     set_threads(*cpu, threads);
                 }
-                let status = graph.compute(*cpu);
+                let status = watch::hidden(|| graph.compute(*cpu));
                 ensure!(status == STATUS_SUCCESS, "a simulated device's kernels failed with status {status}");
             }
         }

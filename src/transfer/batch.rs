@@ -2,6 +2,7 @@
 
 use super::flight::{self, span_of, span_within};
 use super::{check, check_layouts, link};
+use crate::host::watch::{self, calls};
 use crate::host::{Buffer, BufferType, Rows, Tensor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,9 +76,21 @@ pub unsafe fn transfer(direction: Direction, pieces: impl Iterator<Item = Piece>
             Direction::Get => flight::before_read(|| span_within(piece.tensor, rows)),
         }
     }
+    for (buffer, group) in groups {
+        let pieces =
+            group.iter().map(|piece| (piece.tensor, piece.host.cast_const(), Rows::one(piece.offset, piece.size)));
+        let watched = if watch::is_on() { pieces.collect() } else { Vec::new() };
+        // SAFETY: the pieces were checked above, and the caller vouches for the host bytes.
+        calls::batch(direction == Direction::Set, &watched, || unsafe { carry(buffer, direction, group) });
+    }
+}
+
+/// # Safety
+/// As for [`transfer`], for pieces that lie inside their tensors, in buffers of `buffer`'s type.
+unsafe fn carry(buffer: Buffer, direction: Direction, mut group: Vec<Piece>) {
     let one = |piece: &Piece, rows: Rows| {
         let buffer = piece.tensor.required_storage();
-        // SAFETY: the rows were checked above, and the caller vouches for the host bytes.
+        // SAFETY: the caller's promise.
         unsafe {
             match direction {
                 _ if rows.is_empty() => {}
@@ -86,23 +99,21 @@ pub unsafe fn transfer(direction: Direction, pieces: impl Iterator<Item = Piece>
             }
         }
     };
-    for (buffer, mut group) in groups {
-        // SAFETY: the pieces were checked above, and the caller vouches for the host bytes.
-        let _copying = unsafe { link::take_from_batch(buffer, direction, &mut group) };
-        if group.is_empty() {
-            continue;
-        }
-        let vtable = buffer.vtable();
-        if let Some(slot) = if direction == Direction::Set { vtable.set_tensor_n } else { vtable.get_tensor_n } {
-            let (tensors, hosts, offsets, sizes): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-                group.iter().map(|piece| (piece.tensor, piece.host, piece.offset, piece.size)).collect();
-            // SAFETY: the buffer's own slot, with four lists of one length whose entries were checked above.
-            unsafe { slot(buffer, tensors.as_ptr(), hosts.as_ptr(), offsets.as_ptr(), sizes.as_ptr(), group.len()) }
-        } else if let Some(rows) = as_rows(&group) {
-            one(&group[0], rows);
-        } else {
-            group.iter().for_each(|piece| one(piece, Rows::one(piece.offset, piece.size)));
-        }
+    // SAFETY: the pieces are as the caller promised.
+    let _copying = unsafe { link::take_from_batch(buffer, direction, &mut group) };
+    if group.is_empty() {
+        return;
+    }
+    let vtable = buffer.vtable();
+    if let Some(slot) = if direction == Direction::Set { vtable.set_tensor_n } else { vtable.get_tensor_n } {
+        let (tensors, hosts, offsets, sizes): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            group.iter().map(|piece| (piece.tensor, piece.host, piece.offset, piece.size)).collect();
+        // SAFETY: the buffer's own slot, with four lists of one length whose entries the caller checked.
+        unsafe { slot(buffer, tensors.as_ptr(), hosts.as_ptr(), offsets.as_ptr(), sizes.as_ptr(), group.len()) }
+    } else if let Some(rows) = as_rows(&group) {
+        one(&group[0], rows);
+    } else {
+        group.iter().for_each(|piece| one(piece, Rows::one(piece.offset, piece.size)));
     }
 }
 
@@ -115,7 +126,7 @@ pub fn copy(pairs: impl Iterator<Item = (Tensor, Tensor)>) {
             sources.iter().for_each(|&from| flight::before_read(|| span_of(from)));
             targets.iter().for_each(|&to| flight::before_write(|| span_of(to)));
             // SAFETY: the buffer's own slot, with two lists of live tensors of one length.
-            unsafe { slot(buffer, sources.as_ptr(), targets.as_ptr(), group.len()) }
+            calls::try_copy_n(&group, || unsafe { slot(buffer, sources.as_ptr(), targets.as_ptr(), group.len()) })
         });
         if !batched {
             group.into_iter().for_each(|(from, to)| super::copy(from, to));

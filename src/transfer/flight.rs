@@ -10,7 +10,7 @@ pub mod catch;
 use super::detour;
 use super::shared::unused;
 use crate::host::raw::Status;
-use crate::host::{Backend, Buffer, Event, Graph, Rows, Tensor, inside_backend};
+use crate::host::{Backend, Buffer, Event, Graph, Rows, Tensor, inside_backend, watch};
 use crate::plan::ledger::{EVENTS, EventId, Ledger};
 use crate::plan::ranges::{Space, Span, Tick};
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -54,6 +54,7 @@ impl Queue {
         if queue.events.len() < EVENTS {
             queue.free_events();
         }
+        super::stopwatch::offer(backend);
         let queue = Arc::new(queue);
         let mut queues = QUEUES.write();
         queues.retain(|(_, other)| other.strong_count() > 0);
@@ -108,7 +109,7 @@ impl Queue {
     /// Waits for everything in the ledger. An idle backend is not called.
     pub fn drain(&self) {
         let unfinished = self.ledger().last_unfinished();
-        unfinished.into_iter().for_each(|tick| self.wait_for(tick));
+        unfinished.into_iter().for_each(|tick| watch::because("the queue is drained", || self.wait_for(tick)));
     }
 
     /// For the calls that free something: engines make them from destructors, so they must not throw. A device that
@@ -127,7 +128,7 @@ impl Queue {
     /// [`Self::drain`], for the calls that free something.
     pub fn drain_or_write_off(&self) {
         let unfinished = self.ledger().last_unfinished();
-        unfinished.into_iter().for_each(|tick| self.wait_or_write_off(tick));
+        unfinished.into_iter().for_each(|tick| watch::because("the queue is drained", || self.wait_or_write_off(tick)));
     }
 }
 
@@ -151,7 +152,7 @@ fn tracked(backend: Backend) -> Option<Arc<Queue>> {
 }
 
 fn space_of(buffer: Option<Buffer>) -> Space {
-    buffer.filter(|buffer| !buffer.is_host()).map_or(Space::HOST, |buffer| Space(buffer.as_ptr().addr()))
+    buffer.map_or(Space::HOST, Buffer::space)
 }
 
 /// `bytes` bytes at `address`, in `buffer` or in plain host memory.
@@ -193,17 +194,17 @@ fn settle(conflict: impl Fn(&Queue) -> Option<Tick>, wait: fn(&Queue, Tick)) {
     }
 }
 
-fn settle_protected(read: Option<Span>, write: Option<Span>) {
+fn settle_protected(read: Option<Span>, write: Option<Span>, wait: fn(&Queue, Tick)) {
     let conflict =
         |queue: &Queue| queue.protected.load(Ordering::Relaxed).then(|| queue.ledger().conflict(read, write)).flatten();
-    settle(conflict, Queue::wait_for);
+    watch::because("a blocking call uses the same bytes", || settle(conflict, wait));
 }
 
 /// Waits for queued work that writes these bytes.
 #[inline]
 pub fn before_read(span: impl FnOnce() -> Span) {
     if tracking() {
-        settle_protected(Some(span()), None);
+        settle_protected(Some(span()), None, Queue::wait_for);
     }
 }
 
@@ -211,12 +212,17 @@ pub fn before_read(span: impl FnOnce() -> Span) {
 #[inline]
 pub fn before_write(span: impl FnOnce() -> Span) {
     if tracking() {
-        settle_protected(None, Some(span()));
+        settle_protected(None, Some(span()), Queue::wait_for);
     }
 }
 
 /// Waits for queued work that uses the buffer, protected or not: its addresses may soon mean other memory.
 pub fn before_free(buffer: Buffer) {
+    if watch::is_on() {
+        // With protection off, the sanitizer is shown the race that the wait below then prevents.
+        tracking().then(|| settle_protected(None, Some(buffer_span(buffer)), Queue::wait_or_write_off));
+        watch::calls::free_buffer(buffer);
+    }
     if tracking() {
         let span = buffer_span(buffer);
         settle(|queue| queue.ledger().conflict(None, Some(span)), Queue::wait_or_write_off);

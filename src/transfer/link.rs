@@ -11,6 +11,7 @@ use super::router::{Port, Router};
 use crate::config::transfer::{TransferSettings, from_environment};
 use crate::driver::sharing::Sharing;
 use crate::driver::{cuda, hip};
+use crate::host::watch::calls;
 use crate::host::{Backend, Buffer, BufferType, Device, Event, Rows, Tensor};
 use crate::warning;
 use parking_lot::RwLock;
@@ -194,26 +195,30 @@ unsafe fn queue(backend: Backend, direction: Direction, part: Part<Tensor>) -> b
 
 /// [`Buffer::set`], by the fastest route.
 pub unsafe fn set(buffer: Buffer, tensor: Tensor, data: *const u8, rows: Rows) {
+    let part = Part { tensor, host: data.cast_mut(), rows };
     // SAFETY: the caller's promise.
-    unsafe { copy(buffer, Direction::Set, Part { tensor, host: data.cast_mut(), rows }) }
+    calls::set(tensor, data, rows, || unsafe { copy(buffer, Direction::Set, part) })
 }
 
 /// [`Buffer::get`], by the fastest route.
 pub unsafe fn get(buffer: Buffer, tensor: Tensor, data: *mut u8, rows: Rows) {
+    let part = Part { tensor, host: data, rows };
     // SAFETY: the caller's promise.
-    unsafe { copy(buffer, Direction::Get, Part { tensor, host: data, rows }) }
+    calls::get(tensor, data, rows, || unsafe { copy(buffer, Direction::Get, part) })
 }
 
 /// [`Backend::try_set_async`], by the fastest route. The host may block while it stages.
 pub unsafe fn upload(backend: Backend, tensor: Tensor, data: *const u8, rows: Rows) -> bool {
+    let part = Part { tensor, host: data.cast_mut(), rows };
     // SAFETY: the caller's promise.
-    unsafe { queue(backend, Direction::Set, Part { tensor, host: data.cast_mut(), rows }) }
+    calls::set_async(backend, tensor, data, rows, || unsafe { queue(backend, Direction::Set, part) })
 }
 
 /// [`Backend::try_get_async`], by the fastest route. The host blocks while it stages.
 pub unsafe fn download(backend: Backend, tensor: Tensor, data: *mut u8, rows: Rows) -> bool {
+    let part = Part { tensor, host: data, rows };
     // SAFETY: the caller's promise.
-    unsafe { queue(backend, Direction::Get, Part { tensor, host: data, rows }) }
+    calls::get_async(backend, tensor, data, rows, || unsafe { queue(backend, Direction::Get, part) })
 }
 
 /// Carries and removes the pieces that have a better route than the backend's batch. The others are to be copied while

@@ -14,13 +14,15 @@ pub mod pinned;
 mod ring;
 mod router;
 pub mod shared;
+mod stopwatch;
 #[cfg(test)]
 mod tests;
 mod trial;
 mod uncached;
 
 use crate::ensure;
-use crate::host::{Backend, Rows, Tensor};
+use crate::host::watch::{self, calls};
+use crate::host::{Backend, Buffer, Rows, Tensor};
 use flight::{host_span, span_of, span_within};
 
 /// Aborts unless `rows` lie inside an allocated `tensor`.
@@ -63,14 +65,21 @@ pub unsafe fn get(tensor: Tensor, data: *mut u8, rows: Rows) {
 }
 
 pub fn memset(tensor: Tensor, value: u8, offset: usize, size: usize) {
-    /// How much is sent at a time to a buffer that cannot fill by itself.
-    const PIECE: usize = 1 << 20;
     if size == 0 {
         return;
     }
     let (buffer, rows) = (tensor.required_storage(), Rows::one(offset, size));
     check(tensor, rows, "write");
     flight::before_write(|| span_within(tensor, rows));
+    // SAFETY: the range was checked above.
+    calls::write("tensor_memset", tensor, rows, || unsafe { fill(buffer, tensor, value, rows) })
+}
+
+/// # Safety
+/// The one run of `rows` must lie inside `tensor`, which is in `buffer`.
+unsafe fn fill(buffer: Buffer, tensor: Tensor, value: u8, Rows { offset, size, .. }: Rows) {
+    /// How much is sent at a time to a buffer that cannot fill by itself.
+    const PIECE: usize = 1 << 20;
     if let Some(slot) = buffer.vtable().memset_tensor {
         // SAFETY: the buffer's own slot, with a range that lies inside the tensor.
         return unsafe { slot(buffer, tensor, value, offset, size) };
@@ -79,6 +88,15 @@ pub fn memset(tensor: Tensor, value: u8, offset: usize, size: usize) {
     for done in (0..size).step_by(PIECE) {
         // SAFETY: each piece lies inside the checked range, and is no longer than `filled`.
         unsafe { buffer.set(tensor, filled.as_ptr(), Rows::one(offset + done, PIECE.min(size - done))) }
+    }
+}
+
+/// Tells the sanitizer of a write that the caller makes through the tensor's pointer.
+pub fn announce_write(tensor: Tensor, offset: usize, size: usize) {
+    let rows = Rows::one(offset, size);
+    if size > 0 {
+        check(tensor, rows, "write");
+        calls::write("tensor_set_direct", tensor, rows, || watch::route("raw pointer"));
     }
 }
 
@@ -99,7 +117,7 @@ pub fn copy(from: Tensor, to: Tensor) {
 pub fn copy_now(from: Tensor, to: Tensor, bounce: &mut Vec<u8>) {
     let whole = Rows::one(0, from.nbytes());
     // SAFETY: both tensors have `whole` bytes, and an address is only followed if it is the host's.
-    unsafe {
+    calls::copy(from, to, || unsafe {
         match (from.storage(), to.storage()) {
             (_, Some(buffer)) if from.is_on_host() || shared::is_direct(from) => {
                 link::set(buffer, to, from.data(), whole)
@@ -113,7 +131,7 @@ pub fn copy_now(from: Tensor, to: Tensor, bounce: &mut Vec<u8>) {
             }
             _ => std::ptr::copy(from.data(), to.data(), whole.size),
         }
-    }
+    })
 }
 
 /// # Safety

@@ -9,6 +9,7 @@ use super::ring::Ring;
 use super::trial::{self, Routes};
 use crate::config::transfer::TransferSettings;
 use crate::driver::{Access, Context, Driver, Error, Memory};
+use crate::host::watch;
 use crate::memory::ram;
 use parking_lot::Mutex;
 use std::fmt::Arguments;
@@ -98,8 +99,12 @@ impl Router {
         let carry = |part: Part<L::Tensor>, access| unsafe {
             match access {
                 Some(Access::Read) if direction == Direction::Get => bounce(lane, part),
-                None if self.stage(port, lane, direction, &[part]) => {}
-                _ => lane.plain(direction, part),
+                Some(_) => {
+                    watch::route("page-locked");
+                    lane.plain(direction, part)
+                }
+                None if self.stage(port, lane, direction, &[part]) => watch::route("staged"),
+                None => lane.plain(direction, part),
             }
         };
         let zone = copying.zone(part.host.addr());

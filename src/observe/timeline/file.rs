@@ -1,0 +1,44 @@
+//! A file in Chrome's trace event format, which is valid JSON after every write. Nothing is buffered, so a crash
+//! loses no event and memory does not grow.
+
+use serde_json::Value;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const HEAD: &str = r#"{"displayTimeUnit":"ms","traceEvents":["#;
+const TAIL: &str = "\n]}\n";
+
+pub struct TraceFile {
+    file: File,
+    /// Where the tail starts.
+    end: u64,
+    /// Nothing is written after the first.
+    pub error: Option<io::Error>,
+}
+
+impl TraceFile {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = File::create(path)?;
+        file.write_all_at([HEAD, TAIL].concat().as_bytes(), 0)?;
+        Ok(Self { file, end: HEAD.len() as u64, error: None })
+    }
+
+    pub fn add(&mut self, event: Value) {
+        if self.error.is_some() {
+            return;
+        }
+        let comma = if self.end > HEAD.len() as u64 { "," } else { "" };
+        let text = format!("{comma}\n{event}{TAIL}");
+        match self.file.write_all_at(text.as_bytes(), self.end) {
+            Ok(()) => self.end += (text.len() - TAIL.len()) as u64,
+            Err(error) => {
+                // A full disk may have taken half of the event. The old tail's blocks are still there.
+                self.file.write_all_at(TAIL.as_bytes(), self.end).ok();
+                self.file.set_len(self.end + TAIL.len() as u64).ok();
+                self.error = Some(error);
+            }
+        }
+    }
+}
