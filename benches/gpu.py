@@ -7,7 +7,7 @@ from typing import Any
 
 from report import compared, in_turn, row, table
 
-from tests.engine.harness import Engine, Record, Settings, Side
+from tests.engine.harness import Engine, Record, Run, Settings, Side
 
 SMALL_STAND_INS = {"8b": "tiny", "0.6b": "tiny", "moe": "tiny-moe", "moe-spread": "tiny-moe-spread"}
 SPEED_COLUMNS = ["", "prefill, tokens/s", "decode, tokens/s", "stock's hashes", "Ferry's hashes"]
@@ -17,7 +17,7 @@ USUAL: Options = {"prompt": 2048, "micro_batch": 512, "steps": 64}
 LONG: Options = {"prompt": 4096, "micro_batch": 256, "steps": 32}
 
 
-def _title(subject: str, work: Options) -> str:
+def title(subject: str, work: Options) -> str:
     sizes = "prompt {prompt}, micro-batch {micro_batch}, {steps} decode steps".format(**work)
     return f"{subject}: {sizes}"
 
@@ -36,13 +36,13 @@ class Gpu:
     models: Path | None
     simulate: bool
 
-    def _run(self, side: Side, shape: str, settings: Settings, work: Options) -> list[Record]:
+    def run(self, side: Side, shape: str, settings: Settings, work: Options) -> Run:
         # Left to choose, llama.cpp would run on the CPU if the driver were missing.
         work = {"devices": self.names(1), **work}
         if self.simulate:
             work.update(prompt=work["prompt"] // 4, threads=1)
         command = self.engine.logits(self.model(shape), **work)
-        return self.engine.run(side, command, settings).records
+        return self.engine.run(side, command, settings)
 
     def model(self, shape: str) -> Path:
         shape = SMALL_STAND_INS[shape] if self.simulate else shape
@@ -58,7 +58,7 @@ class Gpu:
         self, name: str, shape: str, settings: Settings, repeats: int, work: Options
     ) -> None:
         def measure(side: Side) -> list[Record]:
-            records = self._run(side, shape, settings, {**work, "repeats": repeats + 1})
+            records = self.run(side, shape, settings, {**work, "repeats": repeats + 1}).records
             return [{**record, "warm": number > 0} for number, record in enumerate(records)]
 
         samples = in_turn(self.rounds, measure)
@@ -72,7 +72,7 @@ class Gpu:
 
     def resident(self) -> None:
         """prefill and decode with all weights on the device"""
-        table(_title("Resident models", USUAL), SPEED_COLUMNS)
+        table(title("Resident models", USUAL), SPEED_COLUMNS)
         for shape, repeats in (("8b", 2), ("0.6b", 4)):
             self._compare(shape, shape, self.devices("discrete"), repeats, USUAL)
 
@@ -81,19 +81,19 @@ class Gpu:
         devices = self.devices("integrated")
         # Only a blocking run of stock is right on the simulated integrated device.
         blocking = {**devices, "FERRY_SIM_SCHEDULE": "blocking"}
-        expected = _hashes(self._run(Side.STOCK, "0.6b", blocking, LONG))
+        expected = _hashes(self.run(Side.STOCK, "0.6b", blocking, LONG).records)
         columns = ["ring", f"runs with stock's hash, {expected}", "distinct hashes", "hashes"]
-        table(_title("0.6b with inputs read in place", LONG), columns)
+        table(title("0.6b with inputs read in place", LONG), columns)
         # Off comes last, since a race may also crash.
         for ring, depth, runs in (("on", {}, 20), ("off", {"GGML_SCHED_UMA_RING": "0"}, 4)):
             settings = {**devices, **depth, "FERRY_IN_PLACE": "on"}
-            records = [self._run(Side.FERRY, "0.6b", settings, LONG)[0] for _ in range(runs)]
+            records = [self.run(Side.FERRY, "0.6b", settings, LONG).records[0] for _ in range(runs)]
             hashes = [record["hash"] for record in records]
             row(ring, f"{hashes.count(expected)} of {runs}", len(set(hashes)), _hashes(records))
 
     def split(self) -> None:
         """one GPU as two devices"""
-        table(_title("GGML_CUDA_DEVICES=2", LONG), SPEED_COLUMNS)
+        table(title("GGML_CUDA_DEVICES=2", LONG), SPEED_COLUMNS)
         settings = {**self.devices("discrete,discrete"), "GGML_CUDA_DEVICES": "2"}
         self._compare("0.6b", "0.6b", settings, 2, {**LONG, "devices": self.names(2)})
 
@@ -101,7 +101,7 @@ class Gpu:
         """a mixture of experts, resident and with the experts on the host"""
         # Decoding with the experts on the host runs on the CPU, and is slow.
         work = {**USUAL, "steps": 32}
-        table(_title("Mixture of experts", work), SPEED_COLUMNS)
+        table(title("Mixture of experts", work), SPEED_COLUMNS)
         settings = self.devices("discrete")
         self._compare("resident", "moe", settings, 2, work)
         self._compare("experts on the host", "moe", settings, 1, {**work, "on_host": "_exps"})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import planning
 import transfers
+import watching
 from gpu import Gpu
 from inputs import ring
 from transfers.rows import PARTS
@@ -22,11 +23,12 @@ ANYWHERE = {
         ring,
         planning.scaling,
         planning.heap,
+        watching.soak,
     )
 }
 ON_GPU = {
     f"gpu-{bench.__name__}": bench for bench in (Gpu.resident, Gpu.race, Gpu.split, Gpu.experts)
-}
+} | {"gpu-watching": watching.cost, "gpu-sanitizer": watching.findings}
 TRANSFERS = {f"transfers-{name}": part for name, part in PARTS.items()}
 GROUPS = {"gpu": list(ON_GPU), "transfers": list(TRANSFERS)}
 

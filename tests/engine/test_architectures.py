@@ -7,6 +7,7 @@ import pytest
 
 from .harness import PROBES, Side, flags
 from .measures import larger_than_stock, peak_ratios, run_architectures
+from .sanitizer import SANITIZE, verdict
 
 RESERVATIONS = PROBES / "reservations.cpp"
 # Comparing placement on devices runs everything twice, so these architectures stand for the rest:
@@ -27,10 +28,11 @@ def test_all_pass_on_the_cpu(on_cpu):
     assert cases_passed(on_cpu[Side.FERRY]) == cases_passed(on_cpu[Side.STOCK]) == 157
 
 
-def test_all_pass_on_two_late_devices(engine):
-    settings = engine.simulated("integrated,discrete")
+def test_all_pass_on_two_late_devices_with_no_race(engine):
+    settings = {**engine.simulated("integrated,discrete"), **SANITIZE}
     run = engine.run_test(Side.FERRY, "test-llama-archs", flags(seed=1), settings)
     assert cases_passed(run) == 591
+    assert verdict(run).races == 0
 
 
 def test_buffers_are_no_larger_than_stock(on_cpu):

@@ -5,14 +5,18 @@ import re
 import pytest
 
 from .harness import Side, flags
+from .sanitizer import SANITIZE, verdict
 
 
 def run(engine, program, *arguments, settings=None):
-    return engine.run_test(Side.FERRY, program, arguments, settings)
+    """Runs a program under the sanitizer, which must find nothing."""
+    done = engine.run_test(Side.FERRY, program, arguments, {**(settings or {}), **SANITIZE})
+    assert verdict(done).races == 0
+    return done
 
 
 def test_alloc(engine):
-    assert run(engine, "test-alloc").stdout.count("PASSED") == 32
+    assert engine.run_test(Side.FERRY, "test-alloc").stdout.count("PASSED") == 32
 
 
 @pytest.mark.parametrize(
