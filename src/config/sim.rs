@@ -48,6 +48,8 @@ pub struct SimSettings {
     pub events: bool,
     /// Whether an asynchronous tensor copy may start in host memory.
     pub host_copies: bool,
+    /// Whether the devices wait for each other before the meta backend sums across them.
+    pub collective: bool,
     /// Each device's capacity in bytes.
     pub memory: usize,
     /// The positions of the devices that report no memory at all.
@@ -70,6 +72,7 @@ impl SimSettings {
             schedule: source.get("FERRY_SIM_SCHEDULE", "late, random or blocking", schedule).unwrap_or(Schedule::Late),
             seed: source.get("FERRY_SIM_SEED", "a whole number, 0 or more", |text| text.parse().ok()).unwrap_or(0),
             events: source.get("FERRY_SIM_EVENTS", "on or off", switch).unwrap_or(true),
+            collective: source.get("FERRY_SIM_COLLECTIVE", "on or off", switch).unwrap_or(true),
             host_copies: source.get("FERRY_SIM_HOST_COPIES", "on or off", switch).unwrap_or(false),
             memory: source.get("FERRY_SIM_MEMORY", SIZE, positive_size).unwrap_or(16 << 30),
             silent: source

@@ -15,6 +15,13 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueKey(pub usize);
 
+impl QueueKey {
+    /// An event for edges that involve none of ggml's. No real event has a backend's address.
+    pub fn own_event(self) -> EventKey {
+        EventKey(self.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EventKey(pub usize);
 
@@ -88,6 +95,7 @@ impl Order {
 
     pub fn close(&mut self, queue: QueueKey) {
         self.queues.remove(&queue);
+        self.events.remove(&queue.own_event());
         let clocks = self.queues.values_mut().map(|state| &mut state.clock).chain(self.events.values_mut());
         clocks.for_each(|clock| clock.remove(queue));
     }

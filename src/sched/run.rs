@@ -86,7 +86,7 @@ impl Runner<'_> {
                     routing.traffic.get(split.index()).is_some_and(|next| next.inbound.start <= id.index());
                 ("to copy", Some(routing.copies[id].from), if is_inbound { split.0 } else { split.0.saturating_sub(1) })
             }
-            Action::Compute(_) => ("to compute a split on bytes in use elsewhere", None, split.0),
+            Action::Compute(_) => ("to compute the next split", None, split.0),
         };
         let tensor = tensor.map(|id| self.tensors[id.index()]);
         Purpose { split: Some(split), reason: Some((reason, tensor)), host_tensor: tensor }

@@ -6,16 +6,16 @@
 
 use super::queues::QueueId;
 use super::{backend, simulator};
-use crate::host::{Backend, Tensor};
+use crate::host::{Backend, Tensor, watch};
 
-pub struct Group(Vec<QueueId>);
+pub struct Group(Vec<QueueId>, Vec<Backend>);
 
-/// A group of `count` backends, if all of them are simulated.
+/// A group of `count` backends, if all of them are simulated. They outlive it.
 pub unsafe extern "C-unwind" fn new(backends: *const Backend, count: usize) -> Option<Box<Group>> {
     // SAFETY: the meta backend passes that many live backends.
     let backends = unsafe { std::slice::from_raw_parts(backends, count) };
     let queues = backends.iter().copied().map(backend::queue_of).collect::<Option<_>>()?;
-    Some(Box::new(Group(queues)))
+    simulator().settings.collective.then(|| Box::new(Group(queues, backends.to_vec())))
 }
 
 pub extern "C-unwind" fn free(_group: Option<Box<Group>>) {}
@@ -27,5 +27,6 @@ pub extern "C-unwind" fn meet(group: &Group, _tensors: *const Tensor) -> bool {
     for &queue in &group.0 {
         ends.iter().for_each(|&end| queues.wait(queue, end));
     }
+    watch::calls::meet(&group.1);
     false
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .harness import NO_GRAPH_REUSE, RunError, Side
+from .harness import NO_GRAPH_REUSE, RunError, Side, flags
 from .sanitizer import GO_ON, SANITIZE, verdict
 from .workloads import COMMON, DEVICES, RARER, RESIDENT
 
@@ -51,6 +51,17 @@ def test_no_race_and_the_same_logits(engine, work, devices):
 @pytest.mark.parametrize("work", RARER, ids=str)
 def test_no_race_in_rarer_work(engine, work, devices, settings):
     assert verdict(run(engine, work, devices, {**SANITIZE, **settings}, "random")).races == 0
+
+
+def test_the_race_in_the_meta_backend_s_generic_sum(engine):
+    """It is ggml's own, and true: the results are wrong where nothing else orders the devices."""
+    settings = {**engine.simulated("discrete,discrete"), **GO_ON}
+    arguments = flags(seed=1, arch="^llama$")
+    ordered = engine.run_test(Side.FERRY, "test-llama-archs", arguments, settings)
+    assert verdict(ordered).races == 0
+    with pytest.raises(RunError, match=r"(?s)Meta.*FAIL.*op ADD.*op tensor_copy_async"):
+        settings["FERRY_SIM_COLLECTIVE"] = "off"
+        engine.run_test(Side.FERRY, "test-llama-archs", arguments, settings)
 
 
 def test_stock_with_only_the_simulated_device_gets_no_verdict(engine):

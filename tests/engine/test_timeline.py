@@ -51,7 +51,7 @@ def test_spans_are_in_order_and_nest(streamed):
 
 def test_splits_copies_and_waits_say_what_they_are(streamed):
     queued = [event for events in streamed.values() for event in events if event["ph"] == "X"]
-    [up, *_] = (event for event in queued if event["name"].endswith("blk.0.ffn_up.weight"))
+    [up, *_] = (event for event in queued if "#blk.0.ffn_up.weight#" in event["name"])
     assert up["args"]["bytes"] > 0
     assert up["args"]["route"] == "plain"
     splits = [event for event in queued if event["cat"] == "compute"]

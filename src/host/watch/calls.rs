@@ -195,6 +195,20 @@ pub fn await_event(event: Event, body: impl FnOnce()) {
     watch("event_synchronize", || Some(Action::AwaitEvent(key(event))), body)
 }
 
+/// Says that each backend's later work follows the earlier work of all, by means other than ggml's events.
+pub fn meet(backends: &[Backend]) {
+    // In a stock engine that has only loaded the simulated device, nothing is watched, and nothing must start to be.
+    if state::is_started() {
+        let queues = || backends.iter().copied().filter_map(queue);
+        for (event, queue) in queues().map(|queue| (queue.key.own_event(), queue)) {
+            watch("collective", || Some(Action::Record(queue, event)), || ());
+        }
+        for (event, queue) in queues().flat_map(|other| queues().map(move |queue| (other.key.own_event(), queue))) {
+            watch("collective", || Some(Action::Wait(queue, event)), || ());
+        }
+    }
+}
+
 pub fn free_event(event: Event) {
     if is_on() {
         state::update(0, |observer| observer.forget_event(key(event)));

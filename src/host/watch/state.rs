@@ -84,6 +84,10 @@ pub(super) fn is_off() -> bool {
     ON.load(Relaxed) == 0
 }
 
+pub(super) fn is_started() -> bool {
+    ON.load(Relaxed) & (SANITIZER | TIMELINE) != 0
+}
+
 pub(super) fn sanitizes() -> bool {
     ON.load(Relaxed) & SANITIZER != 0
 }

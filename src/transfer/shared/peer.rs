@@ -4,6 +4,7 @@
 //! copy is an upload or a download on the other end's queue.
 
 use super::{Memory, inspect, is_direct};
+use crate::host::watch::calls;
 use crate::host::{Backend, Event, Rows, Tensor};
 
 /// [`Backend::try_copy_async`], also for such buffers.
@@ -33,10 +34,10 @@ fn carry(source: Backend, target: Backend, from: Tensor, to: Tensor) -> bool {
     // only freed after the device has finished.
     let queued = unsafe {
         if is_direct(to) {
-            source.try_get_async(from, to.data(), whole)
+            calls::copy_async(source, source, from, to, || source.try_get_async(from, to.data(), whole))
         } else {
             of_source.hold_back(target);
-            target.try_set_async(to, from.data(), whole)
+            calls::copy_async(target, target, from, to, || target.try_set_async(to, from.data(), whole))
         }
     };
     // As with the backend's own copy, later work on either queue comes after it.
