@@ -32,7 +32,9 @@ def soak(engine: Engine, rounds: int) -> None:
     """the sanitizer's and the timeline's time and memory over many small submissions"""
     program = engine.program(Path(__file__).resolve().with_name("soak.cpp"))
     devices = {**engine.simulated("discrete"), "OMP_THREAD_LIMIT": "1"}
-    samples = _sample(rounds, lambda side, on: engine.run(side, [program], {**devices, **on}).records)
+    samples = _sample(
+        rounds, lambda side, on: engine.run(side, [program], {**devices, **on}).records
+    )
     parts = {"submissions": "100,000 submissions", "backends": "1,000 backends"}
     columns = [f"resident KiB, halfway through {part} → at the end" for part in parts.values()]
     table("A graph of one node", ["", "set, submit and wait, µs", *columns])

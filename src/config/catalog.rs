@@ -2,6 +2,7 @@
 
 use super::engine::EngineSettings;
 use super::memory::MemorySettings;
+use super::observe::ObserveSettings;
 use super::sim::SimSettings;
 use super::transfer::TransferSettings;
 use super::vulkan::VulkanSettings;
@@ -28,6 +29,7 @@ pub(super) fn read_all(source: &mut Source, ops: &[impl AsRef<str>]) -> Box<dyn 
     Box::new((
         EngineSettings::read(source),
         MemorySettings::read(source),
+        ObserveSettings::read(source),
         SchedSettings::read(source),
         SimSettings::read(source, ops),
         TransferSettings::read(source),

@@ -109,7 +109,7 @@ pub fn start() -> bool {
         state.settings = settings;
         state.set_mode(mode);
     });
-    warnings.iter().for_each(|message| warning!("{message}"));
+    crate::host::settings::warn(&warnings);
     !is_off()
 }
 
