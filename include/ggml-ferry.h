@@ -43,6 +43,15 @@ enum ferry_certainty {
   FERRY_CERTAINTY_MEASURED = 2,
 };
 
+enum ferry_race_kind {
+  FERRY_RACE_WRITE_AFTER_READ = 0,
+  FERRY_RACE_READ_AFTER_WRITE = 1,
+  FERRY_RACE_WRITE_AFTER_WRITE = 2,
+  FERRY_RACE_FREE_IN_FLIGHT = 3,
+  // A graph uid was submitted again with moved addresses.
+  FERRY_RACE_STALE_UID = 4,
+};
+
 // Whether a device reads host memory where it lies, instead of an uploaded copy.
 enum ferry_in_place {
   // Where the backend accepts the buffer type.
@@ -51,6 +60,14 @@ enum ferry_in_place {
   FERRY_IN_PLACE_ON = 1,
   // Inputs and results of CPU splits are always uploaded.
   FERRY_IN_PLACE_OFF = 2,
+};
+
+enum ferry_sanitizer_mode {
+  FERRY_SANITIZER_OFF = 0,
+  // Reports the first race, and aborts.
+  FERRY_SANITIZER_ABORT = 1,
+  // Reports each race, and goes on.
+  FERRY_SANITIZER_CONTINUE = 2,
 };
 
 // What a device can take now. Later versions may add fields at the end.
@@ -75,6 +92,41 @@ struct ferry_shortfall {
   size_t bytes;
   enum ferry_pool pool;
 };
+
+// One side of a race. Later releases may add fields at the end.
+struct ferry_race_access {
+  // A backend instance, such as "CUDA0" or "CUDA0/2", or a thread, such as "thread 1".
+  const char *actor;
+  // The time on that actor's own clock.
+  uint64_t clock;
+  bool writes;
+  // The scheduler's split, or -1.
+  int64_t split;
+  // The node's op; outside a graph, the call, such as "tensor_set"; or "raw write".
+  const char *op;
+  // The tensor's name, or "".
+  const char *tensor;
+  // For a view, the name of the tensor that owns the bytes; otherwise NULL.
+  const char *root;
+};
+
+// A report. It and all that it points to live until the callback returns. Later releases may add fields at the end.
+struct ferry_race {
+  enum ferry_race_kind kind;
+  // The buffer's name, or "host" for memory in no buffer.
+  const char *buffer;
+  // Offsets in the buffer; for "host", addresses.
+  uint64_t begin;
+  uint64_t end;
+  const struct ferry_race_access *first;
+  const struct ferry_race_access *second;
+  const char *missing_edge;
+  // The call that would supply the edge.
+  const char *remedy;
+};
+
+// Runs on the thread that found the race, after the report is printed and before any abort. It may not throw.
+typedef void (*ferry_race_callback)(const struct ferry_race *race, void *user_data);
 
 // An environment variable that concerns Ferry. Later versions may add fields at the end.
 struct ferry_setting {
@@ -362,6 +414,35 @@ bool ggml_backend_compare_graph_backend(ggml_backend_t backend1,
                                         void *user_data,
                                         const struct ggml_tensor * const * test_nodes,
                                         size_t num_test_nodes);
+
+// Turns the sanitizer on or off for the whole process, whatever `GGML_SCHED_SANITIZE` says. Work that is already
+// queued is not checked. For an unknown `mode` it logs an error, changes nothing and returns false. It also returns
+// false where calls go to stock ggml.
+bool ferry_sanitizer_enable(enum ferry_sanitizer_mode mode);
+
+// The races reported since the last reset, without repeats. It first looks for raw writes to all that is in flight.
+uint64_t ferry_sanitizer_race_count(void);
+
+// How often a race that was already reported has recurred since the last reset.
+uint64_t ferry_sanitizer_repeat_count(void);
+
+// The accesses checked since the last reset. A test that expects no races should also expect this to be above 0.
+uint64_t ferry_sanitizer_access_count(void);
+
+// Zeroes the counts, and lets earlier races be reported again. What is in flight stays known, and the closing line
+// still covers the whole run.
+void ferry_sanitizer_reset(void);
+
+// Has each race, but no repeat, handed to `callback`, from any thread. NULL removes it.
+void ferry_sanitizer_set_callback(ferry_race_callback callback, void *user_data);
+
+// Announces that the host writes these bytes through `tensor->data`, just before or just after it does. It only
+// checks: it neither writes nor waits.
+void ggml_backend_tensor_set_direct(struct ggml_tensor * tensor, size_t offset, size_t size);
+
+// For testing the sanitizer: **causes races**. The scheduler leaves out the `n`th wait from now, counting from 1; 0
+// leaves out none. Returns how many waits were still to come until the last such request was met, so 0 if it was.
+size_t ferry_sched_skip_wait(ggml_backend_sched_t sched, size_t n);
 
 // `graph_size` is no limit: the scheduler grows with its graphs.
 ggml_backend_sched_t ggml_backend_sched_new(ggml_backend_t * backends,
