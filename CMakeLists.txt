@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21...3.31)
 project(ggml-ferry LANGUAGES C)
 
 set(FERRY_STATIC_LIBRARY "" CACHE FILEPATH "A prebuilt libggml_ferry.a to use instead of running cargo")
+option(FERRY_INSTALL "Build and install both libraries, the command and the packages" ${PROJECT_IS_TOP_LEVEL})
 option(FERRY_BUILD_C_TESTS "Build the C suite (needs GGML_SOURCE_DIR and GGML_LIBRARY_DIR)" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
@@ -11,6 +12,9 @@ endif()
 include(cmake/library.cmake)
 include(cmake/object.cmake)
 include(cmake/replace.cmake)
+if(FERRY_INSTALL)
+    include(cmake/package/package.cmake)
+endif()
 
 if(FERRY_BUILD_C_TESTS)
     if(NOT FERRY_LIBRARY)

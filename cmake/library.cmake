@@ -1,11 +1,15 @@
-# The Rust library: the target ferry-cargo that makes it, its paths (ferry_archive, FERRY_LIBRARY),
-# and the target ggml::ferry that users link.
+# The Rust library: the target ferry-cargo that makes it, its paths (ferry_archive, FERRY_LIBRARY,
+# ferry_command), and the target ggml::ferry that users link.
 
 if(FERRY_STATIC_LIBRARY)
     if(NOT EXISTS "${FERRY_STATIC_LIBRARY}" OR IS_DIRECTORY "${FERRY_STATIC_LIBRARY}")
         message(FATAL_ERROR "FERRY_STATIC_LIBRARY must name a libggml_ferry.a, and there is no file ${FERRY_STATIC_LIBRARY}.")
     endif()
     set(ferry_archive "${FERRY_STATIC_LIBRARY}")
+    cmake_path(REPLACE_FILENAME ferry_archive ferry OUTPUT_VARIABLE ferry_command)
+    if(NOT EXISTS "${ferry_command}")
+        set(ferry_command "")
+    endif()
     add_custom_target(ferry-cargo)
 else()
     if(CMAKE_CROSSCOMPILING)
@@ -26,9 +30,15 @@ else()
 
     set(ferry_archive "${target_dir}/release/libggml_ferry.a")
     set(FERRY_LIBRARY "${target_dir}/release/libggml_ferry.so")
+    set(packages --package ggml-ferry)
+    set(ferry_command "")
+    if(FERRY_INSTALL)
+        list(APPEND packages --package ggml-ferry-cli)
+        set(ferry_command "${target_dir}/release/ferry")
+    endif()
     add_custom_target(ferry-cargo ALL
-        COMMAND "${FERRY_CARGO}" build --release --locked --lib --target-dir "${target_dir}"
-        BYPRODUCTS "${ferry_archive}" "${FERRY_LIBRARY}"
+        COMMAND "${FERRY_CARGO}" build --release --locked ${packages} --target-dir "${target_dir}"
+        BYPRODUCTS "${ferry_archive}" "${FERRY_LIBRARY}" ${ferry_command}
         WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
         COMMENT "Building Ferry with cargo"
         USES_TERMINAL VERBATIM)
@@ -38,8 +48,10 @@ endif()
 add_library(ferry-system INTERFACE IMPORTED GLOBAL)
 target_link_libraries(ferry-system INTERFACE ${CMAKE_DL_LIBS} m pthread rt util)
 
-add_library(ggml-ferry INTERFACE)
+# Imported, so that a user's install(EXPORT) does not ask for it. The flag takes Ferry from the archive
+# also where ggml comes first on the command line.
+add_library(ggml-ferry INTERFACE IMPORTED GLOBAL)
 add_library(ggml::ferry ALIAS ggml-ferry)
 target_include_directories(ggml-ferry INTERFACE "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(ggml-ferry INTERFACE "${ferry_archive}" ferry-system)
+target_link_libraries(ggml-ferry INTERFACE -Wl,--undefined=ferry_version "${ferry_archive}" ferry-system)
 add_dependencies(ggml-ferry ferry-cargo)

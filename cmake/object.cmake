@@ -19,8 +19,6 @@ _ferry_read_exports("${PROJECT_SOURCE_DIR}/include/ggml-ferry.h" exports)
 # ggml looks this name up in each backend that it loads, and a lookup also searches the backend's
 # dependencies, of which libggml-base is one.
 list(REMOVE_ITEM exports ggml_backend_init)
-list(TRANSFORM exports PREPEND "--undefined=" OUTPUT_VARIABLE roots)
-list(TRANSFORM exports PREPEND "--keep-global-symbol=" OUTPUT_VARIABLE globals)
 
 # ferry_replace() adds the engine's include directories and definitions.
 add_library(ferry-attach OBJECT EXCLUDE_FROM_ALL cmake/shim/attach.c)
@@ -28,21 +26,28 @@ target_include_directories(ferry-attach PRIVATE include)
 target_compile_features(ferry-attach PRIVATE c_std_11)
 target_compile_options(ferry-attach PRIVATE -fPIC -fno-lto)
 
+# Merges INPUTS into one object whose only global symbols are EXPORTS. OPTIONS are for objcopy.
+#
 # Section groups go, because a linker that drops one as another library's duplicate would leave the
 # symbols made local here dangling. The bitcode goes, because `ar` would hand it to an LTO plugin.
 # No --gc-sections: with -r, GNU ld turns the weak imports of dropped code into strong ones.
-set(merged "${PROJECT_BINARY_DIR}/merged.o")
+function(_ferry_merge object)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXPORTS;INPUTS;OPTIONS")
+    list(TRANSFORM arg_EXPORTS PREPEND "--undefined=" OUTPUT_VARIABLE roots)
+    list(TRANSFORM arg_EXPORTS PREPEND "--keep-global-symbol=" OUTPUT_VARIABLE globals)
+    add_custom_command(OUTPUT "${object}"
+        COMMAND "${CMAKE_LINKER}" -r ${roots} -o "${object}.merged" ${arg_INPUTS}
+        COMMAND "${CMAKE_OBJCOPY}" ${globals} ${arg_OPTIONS}
+                --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd
+                "${object}.merged" "${object}"
+        BYPRODUCTS "${object}.merged"
+        DEPENDS ${arg_INPUTS}
+        COMMENT "Merging Ferry into one object"
+        VERBATIM)
+endfunction()
+
 set(object "${PROJECT_BINARY_DIR}/ggml-ferry.o")
-add_custom_command(OUTPUT "${object}"
-    COMMAND "${CMAKE_LINKER}" -r ${roots} -o "${merged}"
-            "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}"
-    COMMAND "${CMAKE_OBJCOPY}" ${globals}
-            --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd
-            "${merged}" "${object}"
-    BYPRODUCTS "${merged}"
-    DEPENDS "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}"
-    COMMENT "Merging Ferry into one object"
-    VERBATIM)
+_ferry_merge("${object}" EXPORTS ${exports} INPUTS "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}")
 add_custom_target(ferry-object DEPENDS "${object}")
 add_dependencies(ferry-object ferry-attach ferry-cargo)
 set_target_properties(ferry-object PROPERTIES FERRY_OBJECT "${object}" FERRY_EXPORTS "${exports}")
