@@ -1,0 +1,131 @@
+"""`ferry doctor`, on simulated devices."""
+
+import json
+import re
+
+import pytest
+
+from .command import ferry
+from .harness import HERE
+
+
+@pytest.fixture
+def program(engine):
+    return engine.libraries / "llama-completion"
+
+
+def report_of(*arguments, **settings):
+    done = ferry("doctor", "--json", *arguments, **settings)
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["ok"] else 1)
+    return report
+
+
+def device_of(report, name):
+    [device] = [device for device in report["devices"] if device["name"] == name]
+    return device
+
+
+def results(report, name="SIM0"):
+    return {test["route"]: test for test in device_of(report, name)["tests"]}
+
+
+def routes(tests, **wanted):
+    return {route for route, test in tests.items() if wanted.items() <= test.items()}
+
+
+def test_each_device_has_a_budget_rates_and_routes(program):
+    report = report_of(program, "--simulate", "discrete,integrated", FERRY_SIM_MEMORY="2G")
+    assert (report["ok"], report["problem"], report["layout"]) == (True, None, "1.0.0")
+    assert device_of(report, "CPU")["tests"] == []
+    budget = device_of(report, "SIM0")["budget"]
+    assert (budget["pool"], budget["total"]) == ("dedicated", 2 << 30)
+    assert device_of(report, "SIM1")["budget"]["pool"] == "shared"
+
+    discrete, integrated = results(report, "SIM0"), results(report, "SIM1")
+    expected = {"input ring", "plain copies", "pinned copies", "streamed offload", "device copies"}
+    assert routes(discrete, chosen=True) == routes(discrete, verdict="passed") == expected
+    assert routes(integrated, chosen=True, verdict="passed") == expected | {"in-place reads"}
+    rates = discrete["plain copies"]["bytes_per_second"]
+    assert rates["upload"] > 0 < rates["download"]
+
+
+def test_a_route_that_is_switched_off_is_not_chosen_but_still_tested(program):
+    report = report_of(program, "--simulate", "integrated", FERRY_STREAM="off", FERRY_IN_PLACE="no")
+    tested = routes(results(report), chosen=False, verdict="passed")
+    assert tested == {"in-place reads", "streamed offload"}
+
+
+def test_the_race_fails_the_self_test_when_protection_is_off(program):
+    done = ferry("doctor", program, "--simulate", "integrated", GGML_SCHED_UMA_RING=0)
+    assert done.returncode == 1
+    assert re.search(r"input ring +\? +FAILED", done.stdout)
+    assert re.search(r"input ring failed: the sum of the inputs: \d+ of \d+ values", done.stdout)
+    assert re.search(r"plain copies +yes +passed +upload \d", done.stdout)
+    assert "protection is OFF" in done.stdout
+    assert done.stdout.endswith("2 of 9 self-tests FAILED.\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"), [("short", "values are wrong"), ("crash", "the driver gave up")]
+)
+def test_a_faulty_device_fails_the_routes_that_meet_the_fault(engine, program, fault, error):
+    backend = engine.library(HERE / "faulty_device.cpp")
+    report = report_of(program, GGML_BACKEND_PATH=backend, FAULT=fault, GGML_NO_BACKTRACE=1)
+    tests = results(report)
+    assert not report["ok"]
+    for route in ("plain copies", "pinned copies", "device copies"):
+        assert error in tests[route]["error"]
+    assert {"input ring", "streamed offload"} <= routes(tests, verdict="passed")
+
+
+def test_a_device_that_is_too_small_says_so(program):
+    tests = results(report_of(program, "--simulate", "discrete", FERRY_SIM_MEMORY="32M"))
+    assert tests["plain copies"]["error"] == "cannot allocate 64 MiB of SIM0 memory"
+
+
+def test_the_engine_may_be_a_program_a_library_a_folder_or_on_the_path(engine, program):
+    path = f"{engine.libraries}:/usr/bin:/bin"
+    libraries = [engine.libraries / name for name in ("libllama.so", "libggml.so", ".", "..")]
+    for arguments in ([], [program.name], *([library] for library in libraries)):
+        report = report_of(*arguments, PATH=path)
+        assert report["ok"]
+        assert report["engine"].startswith(str(engine.libraries / "libggml.so"))
+
+
+def test_settings_are_listed_and_mistakes_named(program):
+    typed = {"FERRY_STREAM": "On", "FERRY_STAGING_DEPTH": 'de"ep', "FERRY_INPLACE": "1"}
+    settings = {entry["name"]: entry for entry in report_of(program, **typed)["settings"]}
+    assert {name: entry["value"] for name, entry in settings.items() if entry["value"]} == typed
+    assert settings["FERRY_STREAM"]["warning"] is None
+    assert "2 to 64" in settings["FERRY_STAGING_DEPTH"]["warning"]
+    assert "FERRY_IN_PLACE" in settings["FERRY_INPLACE"]["warning"]
+    assert "0 to 4" in settings["GGML_SCHED_UMA_RING"]["accepts"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "ferry doctor ENGINE"),
+        (["no-such-engine"], "no-such-engine is neither"),
+        (["/bin/sh"], "inject.cmake"),
+        (["/etc"], "no libggml.so in /etc"),
+    ],
+)
+def test_without_an_engine_it_says_why(arguments, cause):
+    report = report_of(*arguments, PATH="/usr/bin:/bin")
+    assert not report["ok"]
+    assert cause in report["problem"]
+    assert report["version"]
+    assert report["settings"]
+
+
+def test_a_library_that_does_not_load_is_named(tmp_path):
+    (tmp_path / "libggml.so").write_text("not a library")
+    assert str(tmp_path / "libggml.so") in report_of(tmp_path)["problem"]
+
+
+def test_a_hand_over_to_stock_is_the_problem(program):
+    report = report_of(program, FERRY_DISABLE=1)
+    assert "FERRY_DISABLE" in report["problem"]
+    assert device_of(report, "CPU")["budget"] is None
