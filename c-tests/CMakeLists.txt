@@ -22,7 +22,7 @@ find_program(VALGRIND valgrind)
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning costs differential)
 set(ferry_suites exports streaming budgets placement fast_routes ring prepare_inputs in_place pins settings
-                 out_of_memory exceptions lost_device two_schedulers misuse call_sequences)
+                 out_of_memory exceptions lost_device two_schedulers misuse call_sequences limits)
 list(APPEND ferry_suites sanitizer_order sanitizer_raw_writes sanitizer_switches)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
 set(native_suites heap real_cpu sanitizer_mutation sanitizer_memory)

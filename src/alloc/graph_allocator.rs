@@ -2,7 +2,7 @@
 
 use super::cache::{Cache, Keyed};
 use super::workspace::{Owned, Workspace};
-use super::{Error, logged};
+use super::{Error, limits, logged};
 use crate::host::{self, Buffer, BufferType, Buffers, Numbering, Snapshot, Tensor};
 use crate::plan::Schedule;
 use crate::plan::devices::{ArenaId, Memory};
@@ -157,12 +157,14 @@ impl GraphAllocator {
 
     /// By buffer id: the bytes that [`Self::reserve`] would allocate.
     pub fn measure(&mut self, graph: host::Graph, ids: BufferIds) -> Vec<u64> {
+        limits::check(graph).unwrap_or_else(|failure| fatal!("cannot measure the graph: {failure}"));
         let entry = self.entry(graph, self.arenas(graph, ids));
         let sizes = self.workspace.measure(&entry.lifetimes);
         (0..self.n_buffers() as c_int).map(|id| self.reported_arena(id).map_or(0, |arena| sizes[arena])).collect()
     }
 
     pub fn reserve(&mut self, graph: host::Graph, ids: BufferIds) -> Result<(), Error> {
+        limits::check(graph)?;
         let entry = self.entry(graph, self.arenas(graph, ids));
         let memory = self.memory(&entry, Intent::Reserve);
         self.workspace.commit(&memory.packings, Intent::Reserve)?;
@@ -189,6 +191,9 @@ impl GraphAllocator {
     }
 
     pub fn allocate(&mut self, graph: host::Graph) -> bool {
+        if logged(limits::check(graph)).is_none() {
+            return false;
+        }
         if self.starts_allocated(graph) {
             return true;
         }

@@ -24,7 +24,7 @@ impl Linear {
     }
 
     pub fn allocate(&mut self, tensor: Tensor) -> Status {
-        let size = self.buffer.buffer_type().alloc_size(tensor).next_multiple_of(self.alignment);
+        let size = padded_size(self.buffer.buffer_type(), tensor, self.alignment);
         let left = self.buffer.size().saturating_sub(self.offset);
         ensure!(
             size <= left,
@@ -43,6 +43,10 @@ pub fn alignment_of(buft: BufferType) -> usize {
     alignment
 }
 
+fn padded_size(buft: BufferType, tensor: Tensor, alignment: usize) -> usize {
+    buft.alloc_size(tensor).checked_next_multiple_of(alignment).unwrap_or(usize::MAX)
+}
+
 fn needs_bytes(tensor: Tensor) -> bool {
     tensor.data().is_null() && tensor.view_src().is_none()
 }
@@ -53,7 +57,7 @@ fn runs(buft: BufferType, tensors: &[Tensor]) -> Vec<(Range<usize>, usize)> {
     let (alignment, max_size) = (alignment_of(buft), buft.max_size());
     let mut runs: Vec<(Range<usize>, usize)> = Vec::new();
     for (index, &tensor) in tensors.iter().enumerate() {
-        let size = if needs_bytes(tensor) { buft.alloc_size(tensor).next_multiple_of(alignment) } else { 0 };
+        let size = if needs_bytes(tensor) { padded_size(buft, tensor, alignment) } else { 0 };
         match runs.last_mut() {
             Some((run, bytes)) if size == 0 || *bytes == 0 || bytes.saturating_add(size) <= max_size => {
                 (run.end, *bytes) = (index + 1, bytes.saturating_add(size));

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod graph_allocator;
 pub mod graph_copy;
+pub mod limits;
 pub mod linear;
 pub mod workspace;
 
@@ -23,6 +24,7 @@ pub enum Error {
     Forgotten(Tensor),
     /// The graph lists a stand-in, and so lacks the tensors behind it.
     BuiltOnStandIn,
+    TooManyTensors(usize),
 }
 
 impl fmt::Display for Error {
@@ -35,6 +37,9 @@ impl fmt::Display for Error {
             Self::Unsupported(node) => write!(out, "no backend supports op {} of node {node}", node.op_description()),
             Self::Forgotten(node) => {
                 write!(out, "node {node} was scheduled too long ago to be scheduled again: build its graph anew")
+            }
+            Self::TooManyTensors(count) => {
+                write!(out, "the graph has {count} nodes and leafs, and the limit is {}", limits::MAX_TENSORS)
             }
             Self::BuiltOnStandIn => {
                 write!(out, "the graph was expanded from nodes that pointed at the scheduler's copies: expand it again")

@@ -63,10 +63,7 @@ impl Owned {
     }
 
     pub fn allocate(&mut self, buft: BufferType, bytes: u64) -> Result<Chunk, Error> {
-        // Sizes saturate in the planner, and backends round a size up without checking for overflow.
-        let size = isize::try_from(bytes).ok().map(isize::unsigned_abs);
-        let buffer =
-            size.and_then(|size| crate::buffer::allocate(buft, size)).ok_or(Error::OutOfMemory { buft, bytes })?;
+        let buffer = crate::buffer::allocate(buft, bytes as usize).ok_or(Error::OutOfMemory { buft, bytes })?;
         self.0.0.write().insert(buffer);
         crate::buffer::set_usage(buffer, USAGE_COMPUTE);
         Ok(Chunk { buffer, base: buffer.base() })

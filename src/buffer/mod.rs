@@ -16,6 +16,9 @@ use crate::host::{Buffer, BufferType};
 use crate::memory::policy::Request;
 use crate::transfer::{self, flight, link};
 
+/// Sizes saturate on their way here, and backends round a size up without checking for overflow.
+const MAX_BYTES: usize = isize::MAX as usize;
+
 /// A buffer of `size` bytes, in the kind of memory that the policy picks.
 pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
     allocate_part(buft, size, size)
@@ -23,6 +26,10 @@ pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
 
 /// [`allocate`], for one of several buffers that hold `whole` bytes together.
 pub fn allocate_part(buft: BufferType, size: usize, whole: usize) -> Option<Buffer> {
+    if size > MAX_BYTES {
+        crate::error!("cannot allocate {size} bytes of {buft}: the limit for a buffer is {MAX_BYTES}");
+        return None;
+    }
     place::allocate(buft, Request { size, whole })
 }
 

@@ -104,7 +104,8 @@ fn binding_order(graph: &Graph, routing: &Routing) -> Vec<TensorId> {
 pub fn slot_layout(graph: &Graph, routing: &Routing, alignment: u64) -> (Vec<u64>, u64) {
     let mut bytes = 0u64;
     let claim = |stage: &Stage| {
-        let end = bytes.saturating_add(graph.shape(stage.root).bytes.max(1).next_multiple_of(alignment));
+        let padded = graph.shape(stage.root).bytes.max(1).checked_next_multiple_of(alignment);
+        let end = bytes.saturating_add(padded.unwrap_or(u64::MAX));
         std::mem::replace(&mut bytes, end)
     };
     let offsets = routing.stages.iter().map(claim).collect();

@@ -4,7 +4,7 @@ use super::loaded::Loaded;
 use super::planner::{Cut, Planner, Routed};
 use super::rewrite::Rewriter;
 use super::{Scheduler, explain};
-use crate::alloc::{Error, logged, mebibytes};
+use crate::alloc::{Error, limits, logged, mebibytes};
 use crate::host::Graph;
 use crate::plan::Plan;
 use crate::plan::devices::{BackendId, Policy};
@@ -19,6 +19,7 @@ impl Scheduler {
     /// Places and rewrites `graph`, in place of whatever graph there was.
     fn cut(&self, graph: Graph) -> Result<Cut, Error> {
         self.unload();
+        limits::check(graph)?;
         let (mut planner, settings) = (self.planner.borrow_mut(), self.settings.get());
         let policy = Policy {
             slots: settings.slots() > 0 && !planner.ring.starved,
@@ -120,7 +121,11 @@ impl Scheduler {
         let arenas = planner.workspace.measure(&planner.lifetimes(&self.backends, &cut));
         let (_, slot_bytes) = slot_layout(&cut.routed.graph, &cut.routed.routing, planner.ring.alignment());
         let ring = |backend| {
-            if backend == self.backends.devices.cpu() { slot_bytes * self.settings.get().slots() as u64 } else { 0 }
+            if backend == self.backends.devices.cpu() {
+                slot_bytes.saturating_mul(self.settings.get().slots() as u64)
+            } else {
+                0
+            }
         };
         self.backends
             .devices
@@ -130,8 +135,7 @@ impl Scheduler {
                     .reported_arenas(backend)
                     .chain(self.backends.lane_arena(backend))
                     .map(|arena| arenas[arena])
-                    .sum::<u64>()
-                    + ring(backend)
+                    .fold(ring(backend), u64::saturating_add)
             })
             .collect()
     }
