@@ -126,7 +126,11 @@ pub extern "C-unwind" fn ggml_backend_reg_name(reg: ggml_backend_reg_t) -> *cons
 #[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_reg_dev_count(reg: ggml_backend_reg_t) -> usize {
-    entry(|| arg!(reg).device_count())
+    entry(|| {
+        // A ggml that starts up gets here first.
+        crate::host::warn_of_other_ggmls();
+        arg!(reg).device_count()
+    })
 }
 
 #[apply(or_stock!)]

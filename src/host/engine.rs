@@ -1,6 +1,7 @@
 //! Finds out, once, which ggml this process runs, and whether Ferry is to take its calls.
 
 use super::layout::{Layout, TensorLayout, Vtables};
+use super::library::Library;
 use super::once::is_new;
 use super::ops::Ops;
 use super::report::{Level, log_directly};
@@ -97,6 +98,24 @@ pub fn explain_hand_over(reason: &str) {
     EXPLAINED.call_once(|| log_directly(level, format_args!("handing every call to stock ggml: {reason}")));
 }
 
+/// Warns of each ggml of another version in the process: a preload takes its calls too, and Ferry has only one layout.
+pub fn warn_of_other_ggmls() {
+    if ATTACHMENT.get().is_some() {
+        return;
+    }
+    let served = &engine().version;
+    for library in Library::defining(c"ggml_op_name") {
+        let (version, path) = (symbols::version(|name| library.find(name)), library.path().display());
+        let warning = format!(
+            "{path} is ggml {version}, but Ferry already serves ggml {served} in this process, and the second is likely \
+             to crash: run without the preload, or build Ferry into each engine"
+        );
+        if version != *served && is_new(&warning) {
+            log_directly(Level::Warn, format_args!("{warning}"));
+        }
+    }
+}
+
 /// Says, once, that Ferry's backend layer is in effect. Loading the simulated device into stock does not get here.
 pub(super) fn announce() {
     static ANNOUNCED: AtomicBool = AtomicBool::new(false);
@@ -110,7 +129,7 @@ pub(super) fn announce() {
 }
 
 fn discover() -> Result<Engine, String> {
-    let version = symbols::version().unwrap_or_else(|| "of unknown version".into());
+    let version = symbols::version(symbols::find);
     describe(version.clone()).map_err(|amiss| {
         let place = stock::library().map(|library| format!(" in {}", library.path().display())).unwrap_or_default();
         format!("ggml {version}{place} has an unknown layout: {amiss}; Ferry knows ggml {}", Layout::known())

@@ -31,11 +31,11 @@ impl Library {
         Self::open(path?)
     }
 
-    /// The first library that defines `name`. It may be outside the global scope, as with ctypes, and may have any
-    /// file name, as in a repaired wheel.
-    pub fn defining(name: &CStr) -> Option<Self> {
-        let mut libraries = loaded_paths().into_iter().filter_map(Self::open);
-        libraries.find_map(|library| Self::holding(library.find(name)?.as_ptr()))
+    /// The libraries that define `name`, in load order and with repeats. They may be outside the global scope, as with
+    /// ctypes, and may have any file name, as in a repaired wheel.
+    pub fn defining(name: &CStr) -> impl Iterator<Item = Self> {
+        let libraries = loaded_paths().into_iter().filter_map(Self::open);
+        libraries.filter_map(move |library| Self::holding(library.find(name)?.as_ptr()))
     }
 
     /// The address of `name` in this library or in one that it depends on.

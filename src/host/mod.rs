@@ -73,7 +73,7 @@ pub use buffer::{Buffer, Rows};
 pub use buffer_type::BufferType;
 pub use context::Context;
 pub use device::{Device, Registry};
-pub use engine::{Attachment, NO_GGML, attach, engine, explain_hand_over, recognised, verdict};
+pub use engine::{Attachment, NO_GGML, attach, engine, explain_hand_over, recognised, verdict, warn_of_other_ggmls};
 pub use graph::{Graph, fresh_uids};
 pub use numbering::Numbering;
 pub use pool::TensorPool;

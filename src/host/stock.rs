@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 /// The library that holds the tensor core, once one is loaded. It then stays loaded.
 pub fn library() -> Option<&'static Library> {
     static STOCK: OnceLock<Library> = OnceLock::new();
-    STOCK.get().or_else(|| Library::defining(c"ggml_op_name").map(|found| STOCK.get_or_init(|| found)))
+    STOCK.get().or_else(|| Library::defining(c"ggml_op_name").next().map(|found| STOCK.get_or_init(|| found)))
 }
 
 /// Stock's own function of that name.

@@ -80,17 +80,16 @@ pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
     let global = unsafe { libloading::os::unix::Library::this().get::<*mut c_void>(name) };
     global.ok().and_then(|address| NonNull::new(*address)).or_else(|| {
         // An engine that was opened privately, as ctypes does, is outside the global scope.
-        let library = Library::defining(name)?;
+        let library = Library::defining(name).next()?;
         // Left open, it keeps the address alive.
         std::mem::ManuallyDrop::new(library).find(name)
     })
 }
 
-/// The engine's own word for its version.
-pub(super) fn version() -> Option<String> {
+/// A ggml's own word for its version, given the way to find its functions.
+pub(super) fn version(find: impl Fn(&CStr) -> Option<NonNull<c_void>>) -> String {
     // SAFETY: the type is that of ggml's declaration, and the text is a literal.
-    unsafe {
-        let version = transmute::<NonNull<c_void>, extern "C" fn() -> *const c_char>(find(c"ggml_version")?);
-        Some(super::text(version()).into_owned())
-    }
+    find(c"ggml_version").map_or("of unknown version".into(), |version| unsafe {
+        super::text(transmute::<NonNull<c_void>, extern "C" fn() -> *const c_char>(version)()).into_owned()
+    })
 }

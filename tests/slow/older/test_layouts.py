@@ -3,7 +3,9 @@
 import dataclasses
 import os
 import re
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -124,3 +126,24 @@ def test_built_into_a_static_engine_with_long_names(older):
     run = sanitized(dataclasses.replace(stock, ferry=None), [program], settings)
     assert run.records == on_stock(stock, [network(stock, "-DGGML_MAX_NAME=128")], "integrated")
     assert "ignoring FERRY_DISABLE" in run.stderr
+
+
+@pytest.mark.parametrize(("second", "warnings"), [("llama-0.24", 1), ("llama-0.19", 0)])
+def test_a_second_ggml_of_another_version_is_warned_of(older, tmp_path, second, warnings):
+    # A copy under a name of its own, as in a repaired wheel.
+    other = shutil.copy(older(second).libraries / "libggml-base.so", tmp_path / "libother.so")
+    script = """
+import ctypes, sys
+first = ctypes.CDLL(sys.argv[1])
+ctypes.CDLL(sys.argv[2])
+first.ggml_backend_dev_count()
+ctypes.CDLL(None).ggml_backend_cpu_buffer_from_ptr(None, 0)
+"""
+    first = older("llama-0.19")
+    run = first.run(
+        Side.FERRY, [sys.executable, "-c", script, first.libraries / "libggml.so", other]
+    )
+    assert (
+        run.stderr.count(f"{other} is ggml 0.24.0, but Ferry already serves ggml 0.19") == warnings
+    )
+    assert run.stderr.count("already serves") == warnings
