@@ -392,8 +392,8 @@ size_t ferry_sched_get_ring_size(ggml_backend_sched_t sched);
 // counts them, and `ggml_backend_sched_get_buffer_size` does not.
 size_t ferry_sched_get_stream_size(ggml_backend_sched_t sched, ggml_backend_t backend);
 
-// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, and the large pinned
-// buffers that it made for the engine.
+// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, registered system
+// memory, and the large pinned buffers that it made for the engine.
 size_t ferry_pinned_bytes(void);
 
 // For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.

@@ -66,8 +66,8 @@ pub extern "C-unwind" fn ferry_sched_get_stream_size(sched: ggml_backend_sched_t
     entry_if_in_effect(|| arg!(sched).stream_size(arg!(backend)) as usize)
 }
 
-/// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, and the large pinned
-/// buffers that it made for the engine.
+/// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, registered system
+/// memory, and the large pinned buffers that it made for the engine.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_pinned_bytes() -> usize {
     entry(crate::transfer::link::pinned_bytes)
