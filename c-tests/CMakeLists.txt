@@ -120,3 +120,5 @@ foreach(ferry_first 0 1)
         set_tests_properties(ferry.${name} PROPERTIES LABELS ferry)
     endforeach()
 endforeach()
+
+add_subdirectory(vulkan)

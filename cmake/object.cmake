@@ -16,6 +16,8 @@ function(_ferry_read_exports header result)
 endfunction()
 
 _ferry_read_exports("${PROJECT_SOURCE_DIR}/include/ggml-ferry.h" exports)
+_ferry_read_exports("${PROJECT_SOURCE_DIR}/include/ggml-ferry-vk.h" vulkan_exports)
+list(APPEND exports ${vulkan_exports})
 # ggml looks this name up in each backend that it loads, and a lookup also searches the backend's
 # dependencies, of which libggml-base is one.
 list(REMOVE_ITEM exports ggml_backend_init)

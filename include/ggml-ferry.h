@@ -13,6 +13,7 @@
 #include "ggml.h"
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
+#include "ggml-ferry-vk.h"
 
 // Defined in ggml-backend-impl.h, which only backends include.
 struct ggml_backend_buffer_i;

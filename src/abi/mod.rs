@@ -57,6 +57,8 @@ mod sim;
 mod tensor;
 /// cbindgen:ignore
 mod types;
+/// cbindgen:ignore
+mod vulkan;
 
 use crate::fatal;
 use hand_over::or_stock;

@@ -9,6 +9,7 @@ pub mod cuda_timer;
 pub mod double;
 pub mod hip;
 pub mod sharing;
+pub mod vulkan;
 
 use std::fmt;
 use std::ops::Range;

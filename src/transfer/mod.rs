@@ -19,6 +19,7 @@ mod stopwatch;
 mod tests;
 mod trial;
 mod uncached;
+pub mod vulkan;
 
 use crate::ensure;
 use crate::host::watch::{self, calls};
