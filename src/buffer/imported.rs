@@ -9,7 +9,7 @@ use crate::driver::page_size;
 use crate::host::raw::BufferVtable;
 use crate::host::{Buffer, BufferType, Rows, Tensor, backend_calls};
 use crate::memory::ram;
-use crate::transfer::parallel;
+use crate::transfer::{parallel, relay};
 use crate::{fatal, warning};
 use memmap2::{Advice, MmapMut, MmapRaw};
 use parking_lot::RwLock;
@@ -30,9 +30,7 @@ static LIVE: RwLock<BTreeMap<usize, Arc<Import>>> = RwLock::new(BTreeMap::new())
 
 /// Whether `buft` is the memory of a ggml-vulkan device.
 pub fn is_vulkan(buft: BufferType) -> bool {
-    buft.device().is_some_and(|device| {
-        device.registry().is_some_and(|registry| registry.is_named(c"Vulkan")) && device.buffer_type() == Some(buft)
-    })
+    relay::device_of(buft).is_some_and(|device| device.buffer_type() == Some(buft))
 }
 
 /// An imported buffer if `FERRY_VK_IMPORT` asks for one. `None` leaves the buffer to the backend.
@@ -84,7 +82,9 @@ pub fn import(buft: BufferType, size: usize) -> Result<Buffer, String> {
         reset: stock.reset,
         ..BufferVtable::default()
     };
-    Ok(Buffer::new(buft, &vtable, inner.context(), size))
+    let buffer = Buffer::new(buft, &vtable, inner.context(), size);
+    relay::note_imported(buffer);
+    Ok(buffer)
 }
 
 /// Where the host finds the base of `buffer`, if that is imported.

@@ -35,7 +35,9 @@ pub fn allocate_part(buft: BufferType, size: usize, whole: usize) -> Option<Buff
 
 /// The backend's kind of memory, from Ferry where it has a faster way to the same memory, or else from the backend.
 fn ordinary(buft: BufferType, size: usize) -> Option<Buffer> {
-    pinned::allocate(buft, size).or_else(|| imported::allocate(buft, size)).or_else(|| buft.allocate(size))
+    pinned::allocate(buft, size)
+        .or_else(|| imported::allocate(buft, size))
+        .or_else(|| buft.allocate(size).inspect(|&buffer| transfer::relay::note(buffer)))
 }
 
 /// # Safety
@@ -58,6 +60,7 @@ pub unsafe fn retire(buffer: Buffer) {
     // SAFETY: the caller's promise.
     unsafe { buffer.retire() };
     transfer::shared::release(buffer);
+    transfer::relay::release(buffer);
     account::release(buffer);
 }
 

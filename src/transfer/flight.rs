@@ -278,6 +278,7 @@ pub fn synchronize(backend: Backend) {
 
 /// Finishes and forgets a backend that is about to be freed, so that a new one at its address starts afresh.
 pub fn forget(backend: Backend) {
+    super::relay::forget(backend);
     unused::remove(backend);
     if let Some(queue) = find(backend) {
         queue.drain_or_write_off();

@@ -1,4 +1,5 @@
-//! Joins the engine's CUDA and ROCm devices to the fast routes. Copies of any other buffer go straight to its backend.
+//! Joins the engine's CUDA and ROCm devices to the fast routes. Copies of any other buffer go straight to its backend,
+//! unless [`relay`] takes them.
 //!
 //! These calls check no bounds and keep no ledger. The unsafe ones take rows that lie inside the tensor, and host
 //! bytes that stay valid until the copy has run.
@@ -7,6 +8,7 @@ use super::batch::{Direction, Piece};
 use super::lane::{Lane, Part};
 use super::locks::{Copying, Weight};
 use super::pinned::Pinned;
+use super::relay;
 use super::router::{Port, Router};
 use crate::config::transfer::{TransferSettings, from_environment};
 use crate::driver::sharing::Sharing;
@@ -161,7 +163,11 @@ unsafe fn copy_plainly(buffer: Buffer, direction: Direction, Part { tensor, host
     unsafe { if direction == Direction::Set { buffer.set(tensor, host, rows) } else { buffer.get(tensor, host, rows) } }
 }
 
-unsafe fn queue_plainly(backend: Backend, direction: Direction, Part { tensor, host, rows }: Part<Tensor>) -> bool {
+pub(super) unsafe fn queue_plainly(
+    backend: Backend,
+    direction: Direction,
+    Part { tensor, host, rows }: Part<Tensor>,
+) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
         match direction {
@@ -176,6 +182,7 @@ unsafe fn copy(buffer: Buffer, direction: Direction, part: Part<Tensor>) {
     unsafe {
         match Link::to(buffer) {
             Some(link) => link.router.carry(&link.port, &Way { link, backend: None }, direction, part),
+            None if relay::carry(buffer, None, direction, part, settings) => {}
             None => copy_plainly(buffer, direction, part),
         }
     }
@@ -186,7 +193,8 @@ unsafe fn queue(backend: Backend, direction: Direction, part: Part<Tensor>) -> b
     // SAFETY: the caller's promise.
     unsafe {
         let Some(link) = link.filter(|link| backend.device() == Some(link.device) && can_queue(backend)) else {
-            return queue_plainly(backend, direction, part);
+            let relayed = |buffer| relay::carry(buffer, Some(backend), direction, part, settings);
+            return part.tensor.storage().is_some_and(relayed) || queue_plainly(backend, direction, part);
         };
         link.router.carry(&link.port, &Way { link, backend: Some(backend) }, direction, part);
     }

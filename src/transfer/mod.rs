@@ -11,6 +11,7 @@ pub mod link;
 mod locks;
 pub mod parallel;
 pub mod pinned;
+pub mod relay;
 mod ring;
 mod router;
 pub mod shared;
