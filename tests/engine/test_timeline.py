@@ -44,7 +44,7 @@ def test_each_queue_has_a_track_that_says_whose_times_it_shows(streamed):
 
 def test_spans_are_in_order_and_nest(streamed):
     for events in streamed.values():
-        assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
+        assert [event["ts"] for event in events] == sorted({event["ts"] for event in events})
         edges = "".join(event["ph"] for event in events if event["ph"] in "BE")
         assert edges == "BE" * (len(edges) // 2)
 
@@ -66,6 +66,6 @@ def test_a_trace_is_whole_after_a_crash_and_shows_the_race(engine, tmp_path):
     with pytest.raises(RunError, match="status -6"):
         trace(engine, path, RESIDENT, "integrated", {**SANITIZE, "GGML_SCHED_UMA_RING": "1"})
     *_, call, race = tracks(path)["Threads, in host times", "thread 1"]
-    assert (call["ph"], call["name"]) == ("B", "tensor_set inp_tokens")
+    assert (call["ph"], call["name"]) == ("B", "inp_tokens (tensor_set)")
     assert race["name"].startswith("RACE (write-after-read) on SIM_Host[")
     assert "'inp_tokens'" in race["args"]["first"]

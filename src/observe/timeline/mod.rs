@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Work on a queue goes untimed while this many of its spans are waiting to be read.
 const MAX_UNREAD: usize = 4096;
@@ -53,7 +53,7 @@ impl Slice {
                 (name, "compute", json!({ "nodes": nodes }))
             }
             (Some(Subject::Bytes { tensor, bytes }), _) => {
-                (format!("{} {tensor}", call.name), "copy", json!({ "tensor": tensor, "bytes": bytes }))
+                (format!("{tensor} ({})", call.name), "copy", json!({ "tensor": tensor, "bytes": bytes }))
             }
             (Some(Subject::Free), _) | (_, Action::Record(..) | Action::Close(_)) => {
                 (call.name.to_owned(), "other", json!({}))
@@ -155,7 +155,8 @@ impl Timeline {
                 self.write("B", Group::Queues, track, since, in_flight(), None);
             }
             slice.args["clock"] = stamp.tick.into();
-            self.write("X", Group::Queues, track, since, slice, Some(now));
+            // Of two spans that start at once, Perfetto would take this one for the outer.
+            self.write("X", Group::Queues, track, since + Duration::from_nanos(10), slice, Some(now));
         } else if slice.category == "wait" || closed.is_some() {
             self.catch_up(now, closed, order);
         }
@@ -193,7 +194,7 @@ impl Timeline {
 
     fn track(&mut self, group: Group, name: Arc<str>) -> u32 {
         // Perfetto tells tracks apart by this number alone, so those of queues lie far above the threads'.
-        let fresh = (1 << 30) + self.tracks.len() as u32;
+        let fresh = 1_000_000 + self.tracks.len() as u32;
         let track = *self.tracks.entry((group, name.clone())).or_insert(fresh);
         if track == fresh {
             self.name_track(group, track, &name);
