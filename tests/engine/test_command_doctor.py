@@ -63,7 +63,7 @@ def test_the_race_fails_the_self_test_when_protection_is_off(program):
     assert re.search(r"input ring failed: the sum of the inputs: \d+ of \d+ values", done.stdout)
     assert re.search(r"plain copies +yes +passed +upload \d", done.stdout)
     assert "protection is OFF" in done.stdout
-    assert done.stdout.endswith("2 of 9 self-tests FAILED.\n")
+    assert done.stdout.endswith("2 of 11 self-tests FAILED.\n")
 
 
 @pytest.mark.parametrize(

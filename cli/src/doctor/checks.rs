@@ -16,7 +16,7 @@ pub struct Check {
     run: fn(&Workbench) -> Result<Finding>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Finding {
     pub took_route: bool,
     pub rates: Rates,
@@ -37,6 +37,18 @@ pub const CHECKS: &[Check] = &[
     },
     Check { name: "streamed offload", settings: &[], switch: Some(("FERRY_STREAM", "on")), run: streamed_offload },
     Check { name: "device copies", settings: &[], switch: None, run: device_copies },
+    Check {
+        name: "system memory",
+        settings: &[("FERRY_SYSTEM_MEMORY_MIN", "0"), ("FERRY_VK_IMPORT", "off")],
+        switch: Some(("FERRY_SYSTEM_MEMORY", "large")),
+        run: buffers_in_ram,
+    },
+    Check {
+        name: "Vulkan import",
+        settings: &[("FERRY_SYSTEM_MEMORY", "off")],
+        switch: Some(("FERRY_VK_IMPORT", "on")),
+        run: buffers_in_ram,
+    },
 ];
 
 /// No check uses managed memory. None of the routes applies to it, and it can hang a virtual GPU.
@@ -67,11 +79,10 @@ fn in_place_reads(bench: &Workbench) -> Result<Finding> {
 /// Sums an input on a busy device, and rewrites it straight after each submit, as llama.cpp does. Returns the scheduler
 /// and the node that reads the input.
 fn rewrite_inputs_in_flight(bench: &Workbench) -> Result<(Scheduler, Tensor)> {
-    const ROUNDS: usize = 12;
+    const ROUNDS: usize = 8;
     const ROWS: usize = 16;
     let (sched, context) = (bench.scheduler()?, context()?);
-    let (([ballast], _), ([sum], _)) = (matrices(bench.memory, COLUMNS)?, matrices(bench.memory, ROWS)?);
-    let delay = (0..8).fold(ballast, |product, _| ggml_mul_mat(context, ballast, product));
+    let (delay, ([sum], _)) = (bench.slow_node(context)?, matrices(bench.memory, ROWS)?);
     let input = matrix(context, ROWS);
     ggml_set_input(input);
     let reader = ggml_add_inplace(context, sum, input);
@@ -97,7 +108,7 @@ fn staging(bench: &Workbench) -> Result<Finding> {
 
 fn pinned_copies(bench: &Workbench) -> Result<Finding> {
     let Some(pinned) = ggml_backend_dev_host_buffer_type(bench.device) else {
-        return Ok(Finding { took_route: false, rates: Rates::new() });
+        return Ok(Finding::default());
     };
     let ([host], _) = matrices(pinned, COPY_ROWS)?;
     // SAFETY: the tensor is this function's own.
@@ -193,4 +204,14 @@ fn device_copies(bench: &Workbench) -> Result<Finding> {
     });
     peer.expect("the copy", to, |index| pattern(0, index))?;
     Ok(Finding { took_route: true, rates: Rates::from([("copy".to_owned(), copy)]) })
+}
+
+/// Computes in, and copies to and from, device buffers that Ferry made of the host's memory.
+fn buffers_in_ram(bench: &Workbench) -> Result<Finding> {
+    let (_, buffer) = matrices::<1>(bench.memory, ROWS_PER_MIB)?;
+    if ggml_backend_buffer_is_host(buffer) || ferry_buffer_host_ptr(buffer).is_null() {
+        return Ok(Finding::default());
+    }
+    rewrite_inputs_in_flight(bench)?;
+    plain_copies(bench)
 }

@@ -36,6 +36,8 @@ impl Engine {
         } else {
             linked_ggml(&path)?
         };
+        // The file's own name stays, since the rest of ggml lies beside a link and not always beside its target.
+        let ggml = ggml.with_file_name("").canonicalize()?.join(ggml.file_name().unwrap_or_default());
         let folders = [path.with_file_name(""), ggml.with_file_name(""), ggml.with_file_name("../bin")];
         let mut folders = folders.into_iter().skip(path.is_dir().into());
         Ok(Self { backends: folders.find(|folder| file_in(folder, "libggml-cpu").is_some()), ggml })

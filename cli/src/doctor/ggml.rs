@@ -83,6 +83,7 @@ functions! {
     [unsafe] fn ferry_budget_get(device: Device, budget: &mut Budget, size: usize) -> bool;
     fn ferry_budget_pool_name(pool: c_int) -> Text;
     fn ferry_budget_certainty_name(certainty: c_int) -> Text;
+    fn ferry_buffer_host_ptr(buffer: Buffer) -> *mut c_void;
     fn ferry_pinned_bytes() -> usize;
     fn ferry_sched_get_ring_size(sched: Scheduler) -> usize;
     fn ferry_sched_get_stream_size(sched: Scheduler, backend: Backend) -> usize;
@@ -101,6 +102,7 @@ functions! {
     fn ggml_backend_dev_buffer_type(device: Device) -> BufferType;
     fn ggml_backend_dev_host_buffer_type(device: Device) -> Option<BufferType>;
     fn ggml_backend_buft_name(memory: BufferType) -> Text;
+    fn ggml_backend_graph_compute(backend: Backend, graph: Graph) -> c_int;
     fn ggml_backend_synchronize(backend: Backend);
 
     fn ggml_init(parameters: InitParams) -> Option<Context>;

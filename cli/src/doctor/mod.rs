@@ -69,7 +69,10 @@ fn examine(prober: &mut Prober, device: &mut Device, check: &Check) -> Result<()
     let mut answer = prober.ask::<Finding>(&question, check.settings)?;
     let chosen = answer.as_ref().ok().map(|finding| finding.took_route);
     if let (Some(false), Some(switch)) = (chosen, check.switch) {
+        // What Ferry logs under settings that the user did not make would only mislead.
+        let messages = prober.messages.len();
         answer = prober.ask(&question, &[check.settings, &[switch]].concat())?;
+        prober.messages.truncate(messages);
     }
     let (verdict, error, rates) = match answer {
         Ok(Finding { took_route: true, rates }) => (Verdict::Passed, None, rates),

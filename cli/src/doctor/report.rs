@@ -70,7 +70,7 @@ pub struct Test {
 pub enum Verdict {
     Passed,
     Failed,
-    /// The results were right, but came by another route.
+    /// The device does not have the route.
     Unused,
 }
 

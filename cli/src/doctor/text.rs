@@ -51,7 +51,7 @@ fn write_test(out: &mut impl Write, test: &Test) -> io::Result<()> {
         Verdict::Failed => "FAILED",
         Verdict::Unused => "unused",
     };
-    let rates = test.bytes_per_second.iter().rev().map(|(what, &rate)| format!("{what} {:.1}", rate as f64 / 1e9));
+    let rates = test.bytes_per_second.iter().rev().map(|(what, &rate)| format!("{what} {:.2}", rate as f64 / 1e9));
     let rates = rates.reduce(|all, rate| format!("{all}, {rate}"));
     writeln!(out, "  {}\t{chosen}\t{verdict}\t{}", test.route, rates.as_deref().unwrap_or("-"))
 }

@@ -2,7 +2,7 @@
 
 use super::ggml::*;
 use anyhow::{Context as _, Result, bail, ensure};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Matrices have rows of this many floats.
 pub const COLUMNS: usize = 512;
@@ -31,6 +31,24 @@ impl Workbench {
         let host = ggml_backend_dev_host_buffer_type(self.device).unwrap_or(ggml_backend_dev_buffer_type(self.cpu));
         // SAFETY: both arrays have two entries.
         Ok(unsafe { ggml_backend_sched_new(backends.as_ptr(), [self.memory, host].as_ptr(), 2, 2048, false, true) })
+    }
+
+    /// A node that keeps the device busy for milliseconds, if it can be done in little memory. Devices differ in speed
+    /// by a factor of 100,000, so the size is found by trial.
+    pub fn slow_node(&self, graph_context: Context) -> Result<Tensor> {
+        let ([square], _) = matrices(self.memory, COLUMNS)?;
+        let mut rows = 8;
+        loop {
+            let (([other], _), trial) = (matrices(self.memory, rows)?, context()?);
+            let graph = ggml_new_graph(trial);
+            ggml_build_forward_expand(graph, ggml_mul_mat(trial, square, other));
+            ggml_backend_alloc_ctx_tensors_from_buft(trial, self.memory).context("cannot allocate a matrix product")?;
+            let time = best_time(|| _ = ggml_backend_graph_compute(self.backend, graph));
+            if time > Duration::from_millis(1) || rows >= 64 * ROWS_PER_MIB {
+                return Ok((0..4).fold(other, |product, _| ggml_mul_mat(graph_context, square, product)));
+            }
+            rows *= 8;
+        }
     }
 
     /// Copies `values` to `tensor` from its float number `first` on, with a blocking call or through the queue.
@@ -113,14 +131,21 @@ pub fn compare(what: &str, values: &[f32], expected: impl Fn(usize) -> f32) -> R
     bail!("{what}: {count} of {total} values are wrong; number {first} is {}, not {}", values[first], expected(first))
 }
 
-/// Bytes per second in the best of five runs.
-pub fn rate(bytes: usize, mut work: impl FnMut()) -> u64 {
-    let run = |_| {
+/// The shortest of five runs, or of as many as start within half a second.
+fn best_time(mut work: impl FnMut()) -> Duration {
+    let first = Instant::now();
+    let runs = (0..5).take_while(|&run| run == 0 || first.elapsed() < Duration::from_millis(500));
+    let time = |_| {
         let start = Instant::now();
         work();
-        (bytes as f64 / start.elapsed().as_secs_f64()) as u64
+        start.elapsed()
     };
-    (0..5).map(run).max().unwrap_or(0)
+    runs.map(time).min().unwrap_or_default()
+}
+
+/// In bytes per second.
+pub fn rate(bytes: usize, work: impl FnMut()) -> u64 {
+    (bytes as f64 / best_time(work).as_secs_f64()) as u64
 }
 
 pub fn allocate(sched: Scheduler, context: Context, results: &[Tensor]) -> Result<Graph> {
