@@ -141,7 +141,11 @@ fn print(message: impl Display) {
 extern "C" fn close() {
     // A forked child may have inherited the lock from a thread that it does not have.
     let state = STATE.try_lock_for(std::time::Duration::from_secs(1));
-    state.and_then(|state| state.tally.as_ref().map(|tally| tally.whole_run)).into_iter().for_each(print);
+    if let Some(counts) = state.and_then(|state| state.tally.as_ref().map(|tally| tally.whole_run)) {
+        // The engine may have left its last line open, as llama-imatrix does.
+        std::io::stderr().write_all(b"\n").ok();
+        print(counts);
+    }
 }
 
 /// This runs after the engine's static destructors, which may free what is still in flight.
