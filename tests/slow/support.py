@@ -5,11 +5,11 @@ import functools
 import subprocess
 from pathlib import Path
 
-from ..engine.harness import CACHE, ROOT, Side, flags
+from ..engine.harness import CACHE, ROOT, Run, Side, flags
+from ..engine.sanitizer import SANITIZE, verdict
 
 BUILDS = Path(__file__).resolve().parent / "builds"
 STORY = ROOT / "scripts/demo-prompt.txt"
-SANITIZE = {"GGML_SCHED_SANITIZE": "1"}
 
 
 @functools.cache
@@ -24,7 +24,10 @@ def built(name):
 
 
 def check_no_race(log):
-    assert "ggml-sched-sanitize: race" not in log
+    """The sanitizer's closing line is also the proof that Ferry did the work."""
+    closing = verdict(Run("", log, []))
+    print(closing)
+    assert closing.races == 0
 
 
 def sanitized(engine, command, settings=None):

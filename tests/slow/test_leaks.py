@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from ..engine.harness import Side, json_lines
+from ..engine.sanitizer import SANITIZE
 from .llama_server import complete_all, llama_server
 from .servers import wait_until
-from .support import SANITIZE, check_no_race
+from .support import check_no_race
 
 HERE = Path(__file__).resolve().parent
 # glibc counts the blocks in a thread's cache as handed out, and maps 64 MiB for each further arena.
@@ -35,8 +36,8 @@ def test_model_loads(engine, devices, layers, sanitize):
     settings = {**engine.simulated(devices), **EXACT_HEAP, **sanitize}
     run = engine.run(Side.FERRY, list(map(str, command)), settings)
     change = growth(run.records[settled - 1], run.records[settled + LOADS - 1])
-    # Less than the smallest block for each load.
-    assert change.pop("heap") < 16 * LOADS
+    # Less than the smallest block for each load. The sanitizer's tables take longer to settle.
+    assert change.pop("heap") < (32 << 10 if sanitize else 16 * LOADS)
     assert not any(change.values())
     if sanitize:
         check_no_race(run.stderr)
@@ -71,7 +72,8 @@ def serve(engine, tools, log, requests, settings, **options):
 @both_ways
 def test_requests(engine, tools, tmp_path, sanitize):
     change, log = serve(engine, tools, tmp_path / "holdings", REQUESTS, sanitize)
-    assert change["heap"] < 64 * REQUESTS
+    # The sanitizer remembers the addresses of recent graphs, and drops half of them at a time.
+    assert change["heap"] < (4 << 20 if sanitize else 64 * REQUESTS)
     assert change["mapped"] == change["device"] == change["threads"] == 0
     if sanitize:
         check_no_race(log)

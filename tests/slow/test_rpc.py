@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from ..engine.harness import HERE, NO_GRAPH_REUSE, Side, flags
+from ..engine.sanitizer import SANITIZE
 from ..engine.workloads import GROWING, HOST_EXPERTS, PARTIAL, RESIDENT, Workload
 from .servers import serving
-from .support import SANITIZE, check_no_race, completion, logits_hash, sanitized
+from .support import check_no_race, completion, logits_hash, sanitized
 
 EXIT_ON_TERM = Path(__file__).with_name("exit_on_term.cpp")
 SAVED_STATE = Workload("saved-state", "tiny", {"state": 1})

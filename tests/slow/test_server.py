@@ -1,10 +1,13 @@
 """llama-server on the simulated integrated GPU, with a long prompt in each of its slots at once."""
 
+import contextlib
+
 import pytest
 
 from ..engine.harness import Side
+from ..engine.sanitizer import GO_ON, SANITIZE
 from .llama_server import SLOTS, complete_all, llama_server
-from .support import SANITIZE, STORY, check_no_race
+from .support import STORY, check_no_race
 
 ROUNDS = 3
 # Which prompts share a batch depends on timing, and with it the rounding. So each answer is begun
@@ -46,6 +49,13 @@ def test_answers_are_stable_and_equal_stock(engine, tools, real_model, stock_ans
 
 
 def test_without_protection_the_race_shows(engine, tools, real_model, stock_answers):
-    settings = {**engine.simulated("integrated"), "GGML_SCHED_UMA_RING": "1"}
-    with llama_server(engine, tools, Side.FERRY, real_model, settings) as server:
-        assert answers(server) != stock_answers
+    settings = {**engine.simulated("integrated"), **GO_ON, "GGML_SCHED_UMA_RING": "1"}
+    given = None
+    # The server crashes if the device reads an overwritten list of rows that is out of range.
+    with (
+        contextlib.suppress(ConnectionError),
+        llama_server(engine, tools, Side.FERRY, real_model, settings) as server,
+    ):
+        given = answers(server)
+    assert given != stock_answers
+    assert "RACE (write-after-read) on SIM_Host" in server.log
