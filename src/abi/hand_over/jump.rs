@@ -47,8 +47,10 @@ macro_rules! stub {
                 std::arch::naked_asm!("mov r11, [rip + {0}@GOTPCREL]", "jmp [r11]", sym BINDING);
                 #[cfg(target_arch = "aarch64")]
                 std::arch::naked_asm!(
-                    "adrp x16, :got:{0}",
-                    "ldr x16, [x16, :got_lo12:{0}]",
+                    // Not through the GOT: GNU ld drops the addend that some assemblers give a local symbol's entry.
+                    ".hidden {0}",
+                    "adrp x16, {0}",
+                    "add x16, x16, :lo12:{0}",
                     "ldar x17, [x16]",
                     "br x17",
                     sym BINDING,
