@@ -82,6 +82,6 @@ FERRY_TEST(a_dropped_wait_that_changes_a_result_is_reported) {
             reported += seen->reported;
         }
     }
-    printf("%ld mutants, %ld reported, %ld with a changed result\n", mutants, reported, changed);
+    now_trying("%ld mutants, %ld reported, %ld with a changed result", mutants, reported, changed);
     CHECK(changed > mutants / 4);
 }

@@ -129,6 +129,22 @@ FERRY_TEST(a_scheduler_s_input_with_the_ring_on) {
     CHECK_NO_RACE();
 }
 
+// No hash can tell the host's write from the device's.
+FERRY_TEST(an_input_that_the_last_graph_has_yet_to_write) {
+    for (int depth = 1; depth <= 2; depth++) {
+        ggml_backend_t device = DEVICE(.reads_host = true);
+        ferry_sched_set_ring_depth(new_sched(), depth);
+        sanitize();
+        tensor *x = input("x", WIDTH), *doubled = on(device, ggml_scale_inplace(rig.ctx, x, 2));
+        struct job job = allocated(job_of(x, on(device, times(1, doubled)), 2));
+        submit(job, 1);
+        submit(job, 2);
+        CHECK_RACES(depth == 1, WRITE_AFTER_WRITE);
+        rig_reopen();
+    }
+    CHECK_TEXT(reports[0].second.op, "raw write (presumed)");
+}
+
 // Ferry's scheduler makes these calls wait, so they race only with its protection off, as they would on stock.
 FERRY_TEST(a_blocking_set_and_a_free_under_a_scheduler) {
     for (int depth = 1; depth <= 2; depth++) {

@@ -265,6 +265,7 @@ impl Scheduler {
         self.callbacks.begin_submission();
         self.with_runner(|runner, queues, ring, protect| {
             let loaded = runner.loaded;
+            watch::calls::inputs(runner.inputs());
             self.backends.queues().for_each(|queue| queue.set_protected(protect));
             let slot = loaded.adopted.get().unwrap_or_else(|| ring.choose(&queues));
             runner.slot.set(slot);

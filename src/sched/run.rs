@@ -72,6 +72,12 @@ impl Runner<'_> {
         self.backends.members[id].backend
     }
 
+    /// The graph's inputs that no node computes.
+    pub fn inputs(&self) -> impl Iterator<Item = Tensor> {
+        let graph = &self.loaded.cut.routed.graph;
+        graph.ids().filter(|&id| graph.shape(id).input && graph.shape(id).op.none).map(|id| self.tensors[id.index()])
+    }
+
     fn skips_wait(&self) -> bool {
         self.waits_until_skip.replace(self.waits_until_skip.get().saturating_sub(1)) == 1
     }

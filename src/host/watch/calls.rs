@@ -98,6 +98,13 @@ pub fn try_copy_n(pairs: &[(Tensor, Tensor)], body: impl FnOnce() -> bool) -> bo
     watch_attempt("tensor_copy_n", || blocking(&[pairs.first()?.1], || describe::copies(pairs)), body)
 }
 
+/// A scheduler is given a graph with these inputs, of which the caller can have written those in host memory.
+#[inline]
+pub fn inputs(inputs: impl Iterator<Item = Tensor>) {
+    let action = || Action::Do(describe::inputs(inputs.filter(|input| input.is_on_host())));
+    watch("sched_graph_compute", || state::sanitizes().then(action), || ())
+}
+
 /// The scheduler's copy of an input into a slot of its ring.
 #[inline]
 pub fn stage(from: Tensor, slot: Buffer, at: *const u8, body: impl FnOnce()) {

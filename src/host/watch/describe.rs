@@ -141,6 +141,13 @@ pub fn copy_into(from: Tensor, buffer: Buffer, at: *const u8) -> Work {
     })
 }
 
+pub fn inputs(inputs: impl Iterator<Item = Tensor>) -> Work {
+    Describe::work(Subject::Inputs, |describe| {
+        let op = describe.work.keep(b"raw write (presumed)");
+        inputs.for_each(|input| describe.elements(input, true, op.clone()));
+    })
+}
+
 pub fn whole_buffer(buffer: Buffer, subject: Subject) -> Work {
     let shape = Shape::of_rows(Rows::one(0, buffer.size()), 0);
     Describe::work(subject, |describe| describe.add(Some(buffer), buffer.base(), shape, true, Names::default()))

@@ -15,7 +15,7 @@ pub use raw_writes::HostMemory;
 use super::order::{Clock, Order, QueueKey};
 use super::{Call, Subject, Work};
 use raw_writes::Guards;
-use shadow::{Issued, Shadow};
+use shadow::{Conflict, Issued, Shadow};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use uids::Uids;
@@ -46,7 +46,9 @@ impl Sanitizer {
     pub(super) fn begin_on_host(&mut self, call: &Call, work: Work, order: &Order, memory: &impl HostMemory) {
         let issued = Issued::new(call, call.stamp(), None, work);
         self.check(Actor::Thread(call.thread), &issued, order);
-        self.guards.release(&issued, memory);
+        if !matches!(issued.work.subject, Subject::Inputs) {
+            self.guards.release(&issued, memory);
+        }
     }
 
     pub(super) fn submit(&mut self, call: &Call, queue: QueueKey, work: Work, order: &Order, memory: &impl HostMemory) {
@@ -67,12 +69,17 @@ impl Sanitizer {
         self.findings.accesses += later.work.accesses.len() as u64;
         for (other, shadow) in self.shadows.iter().filter(|&(&other, _)| other != actor) {
             let seen = other.queue().map_or(0, |queue| order.seen(queue, actor.queue()));
-            for conflict in shadow.conflicts(later, seen) {
+            // A presumed write counts only where no hash can tell: on bytes that an earlier graph has yet to write.
+            let counts = |conflict: &Conflict| {
+                !matches!(later.work.subject, Subject::Inputs)
+                    || (conflict.first.writes && conflict.earlier.split.is_some())
+            };
+            for conflict in shadow.conflicts(later, seen).filter(counts) {
                 self.findings.add(Race::between(&conflict, later, seen));
             }
         }
-        // A freed address may be another thread's before the call returns.
-        if !matches!(later.work.subject, Subject::Free) {
+        // A freed address may be another thread's before the call returns, and a presumed write is over.
+        if !matches!(later.work.subject, Subject::Free | Subject::Inputs) {
             self.shadows.entry(actor).or_default().enter(later);
         }
     }
