@@ -307,5 +307,6 @@ static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
 }
 
 PFN_vkVoidFunction double_proc_addr(VkInstance instance, const char *name) {
+    if (fake.old_instance && strchr(name, '2')) return NULL;
     return hooked(name, vkGetInstanceProcAddr(instance, name));
 }

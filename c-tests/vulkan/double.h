@@ -25,7 +25,7 @@ extern struct vk_double {
     VkResult failure;
     // Memory types that are full, a bit for each.
     unsigned full_types;
-    bool no_devices, no_import, timeline_at_maximum;
+    bool old_instance, no_devices, no_import, timeline_at_maximum;
     // Only the extension's names for the functions of timeline semaphores exist, or none.
     bool old_timelines, no_timelines;
     // The queue is idle before each poll, so that the number of calls does not depend on timing.

@@ -117,6 +117,8 @@ CASE(a_full_memory_type_gives_way_to_the_next) {
 CASE(a_device_that_lacks_something_says_what) {
     start_engine();
     struct ferry_vk_options options = through_double(0);
+    fake = (struct vk_double){.old_instance = true};
+    GIVES(ferry_vk_adopt(&handles, &options, &vk), FERRY_VK_UNSUPPORTED, "Vulkan 1.1");
     fake = (struct vk_double){.no_timelines = true};
     GIVES(ferry_vk_adopt(&handles, &options, &vk), FERRY_VK_UNSUPPORTED, "timeline semaphores");
 

@@ -144,9 +144,23 @@ CASE(a_wait_delivers_up_to_its_mark_and_freeing_waits) {
     finish();
 }
 
+CASE(a_staged_transfer_also_follows_undeclared_work_on_its_queue) {
+    adopt(CARD, 0);
+    ferry_vk_buffer buffer = new_buffer(FERRY_VK_MEMORY_DEVICE, SIZE);
+    struct ferry_vk_point start;
+    uint8_t byte;
+    OK(ferry_vk_mark(vk, &start));
+    VkCommandBuffer commands = begin_commands();
+    vkCmdFillBuffer(commands, about(buffer).handle, 0, SIZE, 0x05050505);
+    submit(commands, start);
+    OK(ferry_vk_get(vk, buffer, 0, &byte, 1, FERRY_VK_BLOCKING));
+    REQUIRE(byte == 5);
+    finish();
+}
+
 // The control for every "clean under validation": two submissions write the same bytes with no barrier.
 CASE(the_layer_sees_a_missing_barrier) {
-    if (on_gpu()) return;
+    if (on_gpu()) return (void)puts("not run: a GPU machine need not have the layer");
     adopt(REAL, 0);
     VkBuffer buffer = about(new_buffer(FERRY_VK_MEMORY_DEVICE, SIZE)).handle;
     struct ferry_vk_point start;

@@ -7,7 +7,7 @@ use crate::config::Source;
 use crate::config::vulkan::VulkanSettings;
 use crate::driver::page_size;
 use crate::host::raw::BufferVtable;
-use crate::host::{Buffer, BufferType, Rows, Tensor, backend_calls};
+use crate::host::{Buffer, BufferType, Rows, Tensor, backend_calls, watch};
 use crate::memory::ram;
 use crate::transfer::{parallel, relay};
 use crate::{fatal, warning};
@@ -98,7 +98,9 @@ impl Import {
         found.unwrap_or_else(|| fatal!("this {buffer} buffer is not imported memory"))
     }
 
+    /// Where a plain copy finds the tensor's byte at `offset`.
     fn address(&self, tensor: Tensor, offset: usize) -> *mut u8 {
+        watch::route("imported");
         self.memory.as_mut_ptr().wrapping_add(tensor.data().addr() - self.inner.base().addr() + offset)
     }
 }

@@ -33,7 +33,7 @@ pub enum ferry_vk_status {
     FERRY_VK_NO_DEVICE = 3,
     /// The device lacks a feature, or the kind of memory.
     FERRY_VK_UNSUPPORTED = 4,
-    /// The context stays usable. A transfer that fails so leaves its target's bytes undefined.
+    /// The context stays usable. If a transfer fails this way, its target's bytes are undefined.
     FERRY_VK_OUT_OF_MEMORY = 5,
     /// From now on, only the calls that describe, free or close succeed.
     FERRY_VK_DEVICE_LOST = 6,

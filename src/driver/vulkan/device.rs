@@ -68,6 +68,9 @@ impl Device {
     pub unsafe fn adopt(loader: Loader, handles: Handles) -> Result<Self> {
         // SAFETY: the caller's promise. Each query fills structures that live until it returns.
         unsafe {
+            if loader.0(handles.instance, c"vkGetPhysicalDeviceProperties2".as_ptr()).is_none() {
+                return Err(Cause::Unsupported.because("the instance was made for a version below Vulkan 1.1"));
+            }
             let instance = ash::Instance::load(&loader.table(), handles.instance);
             check_families(&instance.get_physical_device_queue_family_properties(handles.physical), handles)?;
             let find = |name: &CStr| instance.get_device_proc_addr(handles.device, name.as_ptr());
