@@ -1,0 +1,75 @@
+"""conda-forge's llama.cpp, with its own ggml-vulkan, on lavapipe."""
+
+from pathlib import Path
+
+import pytest
+
+from ...engine.harness import Side
+from ..support import logits_hash, sanitized
+
+HERE = Path(__file__).resolve().parent
+DRIVERS = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+# ggml-vulkan leaves out a CPU device unless it is named.
+LAVAPIPE = {"VK_DRIVER_FILES": ":".join(map(str, DRIVERS)), "GGML_VK_VISIBLE_DEVICES": "0"}
+IMPORTED = "Vulkan0 buffers are imported host memory"
+PLACEMENTS = {
+    "on the device": {"state": 1},
+    "weights uploaded": {"on_host": "ffn_", "load": "mmap"},
+}
+
+
+@pytest.fixture(scope="module")
+def prebuilt(older):
+    if not DRIVERS:
+        pytest.skip("lavapipe is not installed")
+    return older("llama-0.12")
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_logits_are_stocks(prebuilt, placement):
+    options = {"prompt": 96, "micro_batch": 32, "steps": 3, "threads": 1, "verbose": 1}
+    command = prebuilt.logits(prebuilt.model("tiny"), **options, **PLACEMENTS[placement])
+    stock = prebuilt.run(Side.STOCK, command, LAVAPIPE)
+    assert "Vulkan0 compute buffer size" in stock.stderr
+    for setting in ("off", "on"):
+        run = sanitized(prebuilt, command, {**LAVAPIPE, "FERRY_VK_IMPORT": setting})
+        assert (IMPORTED in run.stderr) == (setting == "on")
+        assert "left to the backend" not in run.stderr
+        assert logits_hash(run) == logits_hash(stock)
+
+
+def run_copies(engine, side, **settings):
+    program = engine.program(HERE / "vulkan_copies.cpp")
+    counters = {"LD_PRELOAD": str(engine.library(HERE / "vulkan_counters.cpp"))}
+    return engine.run(side, [program], {**LAVAPIPE, **counters, **settings})
+
+
+def copies(engine, side, **settings):
+    return run_copies(engine, side, **settings).records[-1]
+
+
+def test_an_async_upload_does_not_wait_for_the_queue(prebuilt):
+    stock, ferry = copies(prebuilt, Side.STOCK), copies(prebuilt, Side.FERRY)
+    assert stock["stalls"] >= 6
+    assert ferry["stalls"] == 0
+    # A large read is cut into pieces.
+    assert stock["large"] == 1 < ferry["large"]
+    assert copies(prebuilt, Side.FERRY, FERRY_STAGING="off")["stalls"] >= 6
+
+
+def test_blocking_copies_of_imported_memory_leave_the_queue_alone(prebuilt):
+    small_ring = {"FERRY_STAGING_PIECE": "256K", "FERRY_STAGING_DEPTH": "3"}
+    assert copies(prebuilt, Side.FERRY, **small_ring)["blocking"] > 0
+    imported = copies(prebuilt, Side.FERRY, FERRY_VK_IMPORT="on")
+    assert imported["blocking"] == 0
+    # After queued work, one submission gives the host barrier.
+    assert imported["large"] == 1
+
+
+def test_without_pinned_memory_or_import_the_backend_does_the_copies(prebuilt):
+    # The ring would be larger than any allocation of lavapipe's.
+    huge_ring = {"FERRY_STAGING_PIECE": "64M", "FERRY_STAGING_DEPTH": "64"}
+    run = run_copies(prebuilt, Side.FERRY, **huge_ring, FERRY_VK_IMPORT="on", REFUSE_IMPORT="1")
+    assert "Vulkan copies take the plain route" in run.stderr
+    assert run.stderr.count("a Vulkan0 buffer is left to the backend") == 1
+    assert run.records[-1]["stalls"] >= 6
