@@ -2,11 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from .command import ferry
 from .harness import HERE
+
+LAVAPIPE = list(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
 
 
 @pytest.fixture
@@ -44,7 +47,8 @@ def test_each_device_has_a_budget_rates_and_routes(program):
 
     discrete, integrated = results(report, "SIM0"), results(report, "SIM1")
     expected = {"input ring", "plain copies", "pinned copies", "streamed offload", "device copies"}
-    assert routes(discrete, chosen=True) == routes(discrete, verdict="passed") == expected
+    assert routes(discrete, chosen=True) == expected
+    assert routes(discrete, verdict="passed") == expected | {"system memory"}
     assert routes(integrated, chosen=True, verdict="passed") == expected | {"in-place reads"}
     rates = discrete["plain copies"]["bytes_per_second"]
     assert rates["upload"] > 0 < rates["download"]
@@ -53,7 +57,7 @@ def test_each_device_has_a_budget_rates_and_routes(program):
 def test_a_route_that_is_switched_off_is_not_chosen_but_still_tested(program):
     report = report_of(program, "--simulate", "integrated", FERRY_STREAM="off", FERRY_IN_PLACE="no")
     tested = routes(results(report), chosen=False, verdict="passed")
-    assert tested == {"in-place reads", "streamed offload"}
+    assert tested == {"in-place reads", "streamed offload", "system memory"}
 
 
 def test_the_race_fails_the_self_test_when_protection_is_off(program):
@@ -63,7 +67,7 @@ def test_the_race_fails_the_self_test_when_protection_is_off(program):
     assert re.search(r"input ring failed: the sum of the inputs: \d+ of \d+ values", done.stdout)
     assert re.search(r"plain copies +yes +passed +upload \d", done.stdout)
     assert "protection is OFF" in done.stdout
-    assert done.stdout.endswith("2 of 11 self-tests FAILED.\n")
+    assert done.stdout.endswith("3 of 11 self-tests FAILED.\n")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +86,20 @@ def test_a_faulty_device_fails_the_routes_that_meet_the_fault(engine, program, f
 def test_a_device_that_is_too_small_says_so(program):
     tests = results(report_of(program, "--simulate", "discrete", FERRY_SIM_MEMORY="32M"))
     assert tests["plain copies"]["error"] == "cannot allocate 64 MiB of SIM0 memory"
+
+
+@pytest.mark.skipif(not LAVAPIPE, reason="Mesa's software Vulkan driver is not installed")
+def test_ferrys_vulkan_transfers_are_tested(program):
+    report = report_of(program, "--vulkan", VK_DRIVER_FILES=":".join(map(str, LAVAPIPE)))
+    tests = results(report, "ferry_vk0")
+    assert routes(tests, verdict="passed") == set(tests) >= {"direct transfers", "imported memory"}
+    assert routes(tests, chosen=True) == {"direct transfers"}
+    assert device_of(report, "ferry_vk0")["read_threshold"] > 0
+
+
+def test_a_missing_vulkan_driver_is_no_failure(program):
+    report = report_of(program, "--vulkan", VK_DRIVER_FILES="/no/such.json")
+    assert (report["ok"], report["messages"]) == (True, ["there is no Vulkan device to test"])
 
 
 def test_the_engine_may_be_a_program_a_library_a_folder_or_on_the_path(engine, program):

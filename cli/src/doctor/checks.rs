@@ -3,26 +3,35 @@
 use super::ggml::*;
 use super::probe::Variable;
 use super::report::Rates;
+use super::vulkan::{self, Vulkan};
 use super::workbench::*;
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 
-pub struct Check {
+pub struct Check<Subject> {
     pub name: &'static str,
     /// What keeps other routes out of the way.
     pub settings: &'static [Variable],
     /// What turns the route on where Ferry does not choose it.
     pub switch: Option<Variable>,
-    run: fn(&Workbench) -> Result<Finding>,
+    pub run: fn(&Subject) -> Result<Finding>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Finding {
     pub took_route: bool,
+    /// The check had to ask for the route.
+    pub forced: bool,
     pub rates: Rates,
 }
 
-pub const CHECKS: &[Check] = &[
+impl Finding {
+    fn new(took_route: bool, rates: Rates) -> Self {
+        Self { took_route, forced: false, rates }
+    }
+}
+
+pub const CHECKS: &[Check<Workbench>] = &[
     Check { name: "input ring", settings: &[], switch: None, run: input_ring },
     Check { name: "in-place reads", settings: &[], switch: Some(("FERRY_IN_PLACE", "on")), run: in_place_reads },
     Check { name: "plain copies", settings: &[("FERRY_STAGING", "off")], switch: None, run: plain_copies },
@@ -60,20 +69,26 @@ pub const EXCLUDED_SETTINGS: &[&str] = &["FERRY_LOG", "FERRY_TRACE", "GGML_CUDA_
 const COPY_ROWS: usize = 64 * ROWS_PER_MIB;
 
 pub fn run(check: &str, device: &str) -> Result<Finding> {
-    let check = CHECKS.iter().find(|known| known.name == check).context("there is no such check")?;
+    if let Some(index) = device.strip_prefix(vulkan::BACKEND) {
+        return run_among(vulkan::CHECKS, check, &Vulkan::open(index.parse()?)?);
+    }
     let named = |&candidate: &Device| ggml_backend_dev_name(candidate).get().as_deref() == Some(device);
-    (check.run)(&Workbench::open(devices().find(named).context("the device has gone")?)?)
+    run_among(CHECKS, check, &Workbench::open(devices().find(named).context("the device has gone")?)?)
+}
+
+fn run_among<Subject>(checks: &[Check<Subject>], name: &str, subject: &Subject) -> Result<Finding> {
+    (checks.iter().find(|check| check.name == name).context("there is no such check")?.run)(subject)
 }
 
 fn input_ring(bench: &Workbench) -> Result<Finding> {
     let (sched, _) = rewrite_inputs_in_flight(bench)?;
-    Ok(Finding { took_route: ferry_sched_get_ring_size(sched) > 0, rates: Rates::new() })
+    Ok(Finding::new(ferry_sched_get_ring_size(sched) > 0, Rates::new()))
 }
 
 fn in_place_reads(bench: &Workbench) -> Result<Finding> {
     let (_, reader) = rewrite_inputs_in_flight(bench)?;
     let operand = reader.second_source().and_then(Tensor::buffer);
-    Ok(Finding { took_route: operand.is_some_and(ggml_backend_buffer_is_host), rates: Rates::new() })
+    Ok(Finding::new(operand.is_some_and(ggml_backend_buffer_is_host), Rates::new()))
 }
 
 /// Sums an input on a busy device, and rewrites it straight after each submit, as llama.cpp does. Returns the scheduler
@@ -98,12 +113,12 @@ fn rewrite_inputs_in_flight(bench: &Workbench) -> Result<(Scheduler, Tensor)> {
 }
 
 fn plain_copies(bench: &Workbench) -> Result<Finding> {
-    Ok(Finding { took_route: true, rates: round_trips(bench, &mut vec![0.0; COPY_ROWS * COLUMNS])? })
+    Ok(Finding::new(true, round_trips(bench, &mut vec![0.0; COPY_ROWS * COLUMNS])?))
 }
 
 fn staging(bench: &Workbench) -> Result<Finding> {
     let rates = plain_copies(bench)?.rates;
-    Ok(Finding { took_route: ferry_pinned_bytes() > 0, rates })
+    Ok(Finding::new(ferry_pinned_bytes() > 0, rates))
 }
 
 fn pinned_copies(bench: &Workbench) -> Result<Finding> {
@@ -112,14 +127,14 @@ fn pinned_copies(bench: &Workbench) -> Result<Finding> {
     };
     let ([host], _) = matrices(pinned, COPY_ROWS)?;
     // SAFETY: the tensor is this function's own.
-    Ok(Finding { took_route: true, rates: round_trips(bench, unsafe { host_values(host) }?)? })
+    Ok(Finding::new(true, round_trips(bench, unsafe { host_values(host) }?)?))
 }
 
 fn fast_pinning(bench: &Workbench) -> Result<Finding> {
     // Ferry pins in the thread's current context, which the backend's first allocation makes.
     matrices::<1>(bench.memory, 1)?;
     pinned_copies(bench)?;
-    Ok(Finding { took_route: ferry_pinned_bytes() >= COPY_ROWS * COLUMNS * size_of::<f32>(), rates: Rates::new() })
+    Ok(Finding::new(ferry_pinned_bytes() >= COPY_ROWS * COLUMNS * size_of::<f32>(), Rates::new()))
 }
 
 /// Moves `host` to the device and back by each pair of a blocking and a queued call, then times the blocking ones.
@@ -151,12 +166,12 @@ fn page_locking(bench: &Workbench) -> Result<Finding> {
     plain_copies(bench)?;
     let before = ferry_pinned_bytes();
     let (_, rates) = sum_host_weights(bench)?;
-    Ok(Finding { took_route: ferry_pinned_bytes() > before, rates })
+    Ok(Finding::new(ferry_pinned_bytes() > before, rates))
 }
 
 fn streamed_offload(bench: &Workbench) -> Result<Finding> {
     let (sched, rates) = sum_host_weights(bench)?;
-    Ok(Finding { took_route: ferry_sched_get_stream_size(sched, bench.backend) > 0, rates })
+    Ok(Finding::new(ferry_sched_get_stream_size(sched, bench.backend) > 0, rates))
 }
 
 /// Has the device add up weights that stay in pageable memory, again and again.
@@ -203,7 +218,7 @@ fn device_copies(bench: &Workbench) -> Result<Finding> {
         ggml_backend_synchronize(peer.backend);
     });
     peer.expect("the copy", to, |index| pattern(0, index))?;
-    Ok(Finding { took_route: true, rates: Rates::from([("copy".to_owned(), copy)]) })
+    Ok(Finding::new(true, Rates::from([("copy".to_owned(), copy)])))
 }
 
 /// Computes in, and copies to and from, device buffers that Ferry made of the host's memory.

@@ -31,6 +31,8 @@ macro_rules! functions {
     )*};
 }
 
+pub(super) use functions;
+
 pub const TYPE_F32: c_int = 0;
 pub const USAGE_WEIGHTS: c_int = 1;
 pub const DEVICE_TYPE_CPU: c_int = 0;

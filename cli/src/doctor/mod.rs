@@ -10,13 +10,14 @@ pub mod probe;
 mod report;
 mod survey;
 mod text;
+mod vulkan;
 mod workbench;
 
 use crate::launch::{self, Simulation};
 use anyhow::Result;
 use checks::{CHECKS, Check, Finding};
 use engine::Engine;
-use probe::Prober;
+use probe::{Answer, Prober};
 use report::{Device, Report, Survey, Test, Verdict};
 use std::ffi::c_int;
 use std::path::PathBuf;
@@ -28,6 +29,9 @@ pub struct Options {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    /// Also test Ferry's own Vulkan transfers [default: if the engine has a Vulkan device]
+    #[arg(long)]
+    vulkan: bool,
     #[command(flatten)]
     simulation: Simulation,
 }
@@ -37,7 +41,7 @@ pub fn doctor(options: Options) -> Result<c_int> {
     let library = launch::library()?;
     let engine = Engine::find(options.engine.as_deref());
     let mut prober = Prober::new(&library, engine.as_ref().ok(), &options.simulation);
-    let (mut survey, problem) = match (&engine, prober.ask::<Survey>(&[], &[])?) {
+    let (mut survey, mut problem) = match (&engine, prober.ask::<Survey>(&[], &[])?) {
         (Err(reason), survey) => (survey.unwrap_or_default(), Some(format!("{reason:#}"))),
         (Ok(_), Err(reason)) => (Survey::default(), Some(format!("the engine does not load: {reason}"))),
         (Ok(_), Ok(survey)) => {
@@ -47,6 +51,12 @@ pub fn doctor(options: Options) -> Result<c_int> {
     };
     for device in survey.devices.iter_mut().filter(|device| problem.is_none() && device.is_gpu()) {
         CHECKS.iter().try_for_each(|check| examine(&mut prober, device, check))?;
+    }
+    if options.vulkan || survey.devices.iter().any(|device| device.backend == "Vulkan") {
+        match examine_vulkan(&mut prober)? {
+            Ok(devices) => survey.devices.extend(devices),
+            Err(reason) => problem = problem.or(Some(format!("the Vulkan devices do not open: {reason}"))),
+        }
     }
 
     let mut tests = survey.devices.iter().flat_map(|device| &device.tests);
@@ -63,11 +73,23 @@ pub fn doctor(options: Options) -> Result<c_int> {
     Ok(c_int::from(!ok))
 }
 
+fn examine_vulkan(prober: &mut Prober) -> Result<Answer<Vec<Device>>> {
+    prober.engine = None;
+    let mut answer = prober.ask::<Vec<Device>>(&["--vulkan"], &[])?;
+    if answer.as_ref().is_ok_and(Vec::is_empty) {
+        prober.messages.push("there is no Vulkan device to test".to_owned());
+    }
+    for device in answer.iter_mut().flatten() {
+        vulkan::CHECKS.iter().try_for_each(|check| examine(prober, device, check))?;
+    }
+    Ok(answer)
+}
+
 /// Runs a check under the user's settings and, if those leave its route unused, with the route switched on.
-fn examine(prober: &mut Prober, device: &mut Device, check: &Check) -> Result<()> {
+fn examine<Subject>(prober: &mut Prober, device: &mut Device, check: &Check<Subject>) -> Result<()> {
     let question = ["--device", &device.name, "--check", check.name];
     let mut answer = prober.ask::<Finding>(&question, check.settings)?;
-    let chosen = answer.as_ref().ok().map(|finding| finding.took_route);
+    let chosen = answer.as_ref().ok().map(|finding| finding.took_route && !finding.forced);
     if let (Some(false), Some(switch)) = (chosen, check.switch) {
         // What Ferry logs under settings that the user did not make would only mislead.
         let messages = prober.messages.len();
@@ -75,8 +97,8 @@ fn examine(prober: &mut Prober, device: &mut Device, check: &Check) -> Result<()
         prober.messages.truncate(messages);
     }
     let (verdict, error, rates) = match answer {
-        Ok(Finding { took_route: true, rates }) => (Verdict::Passed, None, rates),
-        Ok(Finding { took_route: false, rates }) => (Verdict::Unused, None, rates),
+        Ok(Finding { took_route: true, rates, .. }) => (Verdict::Passed, None, rates),
+        Ok(Finding { took_route: false, rates, .. }) => (Verdict::Unused, None, rates),
         Err(error) => (Verdict::Failed, Some(error), Default::default()),
     };
     device.tests.push(Test { route: check.name.to_owned(), chosen, verdict, error, bytes_per_second: rates });

@@ -1,7 +1,7 @@
 //! A probe is this program again, with Ferry preloaded. It loads the engine, answers one question in JSON, and ends.
 
 use super::engine::Engine;
-use super::{checks, ggml, survey};
+use super::{checks, ggml, survey, vulkan};
 use crate::launch::{self, Simulation};
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -26,7 +26,10 @@ pub struct Options {
     ggml: Option<PathBuf>,
     #[arg(long)]
     backends: Option<PathBuf>,
-    /// With a device and a check, the answer is that check's finding. Otherwise it is the survey.
+    /// Asks for the Vulkan devices, instead of the survey.
+    #[arg(long)]
+    vulkan: bool,
+    /// With a check, it asks for that check's finding.
     #[arg(long)]
     device: Option<String>,
     #[arg(long)]
@@ -43,6 +46,7 @@ pub fn answer(options: Options) -> Result<c_int> {
     let loaded = options.ggml.map(|library| ggml::load(&library, options.backends.as_deref())).transpose();
     match options.device.zip(options.check) {
         Some((device, check)) => reply(loaded.and_then(|_| checks::run(&check, &device))),
+        None if options.vulkan => reply(vulkan::devices()),
         None => reply(loaded.and_then(|engine| survey::survey(engine.is_some()))),
     }
 }
@@ -56,7 +60,7 @@ fn reply(answer: Result<impl Serialize>) -> Result<c_int> {
 /// The doctor's side.
 pub struct Prober<'a> {
     library: &'a Path,
-    engine: Option<&'a Engine>,
+    pub engine: Option<&'a Engine>,
     simulation: &'a Simulation,
     /// What Ferry logged in any probe, each line once.
     pub messages: Vec<String>,

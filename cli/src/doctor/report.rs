@@ -34,6 +34,8 @@ pub struct Device {
     pub backend: String,
     pub kind: String,
     pub budget: Option<Budget>,
+    /// For a device of `ferry_vk`: the largest read of its mapped memory that goes direct.
+    pub read_threshold: Option<u64>,
     pub tests: Vec<Test>,
 }
 

@@ -35,6 +35,7 @@ fn describe(device: Device, on_ferry: bool) -> report::Device {
         backend: backend.unwrap_or_default(),
         kind: kinds.get(ggml_backend_dev_type(device) as usize).unwrap_or(&"other").to_string(),
         budget: on_ferry.then(|| budget(device)).flatten(),
+        read_threshold: None,
         tests: Vec::new(),
     }
 }

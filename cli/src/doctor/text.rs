@@ -24,7 +24,7 @@ pub fn render(report: &Report) -> Result<String> {
 }
 
 fn write_device(out: &mut impl Write, device: &Device) -> io::Result<()> {
-    writeln!(out, "\n{}: {} ({}, {} backend)", device.name, device.description, device.kind, device.backend)?;
+    writeln!(out, "\n{}: {} ({}, {})", device.name, device.description, device.kind, device.backend)?;
     match &device.budget {
         Some(budget) => {
             let [free, total, offered] = [budget.free, budget.total, budget.offered].map(ByteSize);
@@ -32,7 +32,13 @@ fn write_device(out: &mut impl Write, device: &Device) -> io::Result<()> {
             let limit = budget.limit.map(|limit| format!(", limited to {}", ByteSize(limit)));
             writeln!(out, ", {offered} offered to the engine{}", limit.unwrap_or_default())?;
         }
+        None if device.backend == super::vulkan::BACKEND => {}
         None => writeln!(out, "  no budget is known")?,
+    }
+    match device.read_threshold {
+        Some(u64::MAX) => writeln!(out, "  every read of mapped memory goes direct")?,
+        Some(bytes) => writeln!(out, "  reads of mapped memory go direct up to {}", ByteSize(bytes))?,
+        None => {}
     }
     if !device.tests.is_empty() {
         writeln!(out, "  route\tchosen\tself-test\tGB/s")?;
