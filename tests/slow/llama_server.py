@@ -19,26 +19,36 @@ def request(server, method, path, body=None):
         return response.status, json.load(response)
 
 
+def post(server, path, **body):
+    status, reply = request(server, "POST", path, json.dumps(body))
+    assert status == 200, reply
+    return reply
+
+
 def complete_all(server, prompts, tokens):
     """Keeps every slot busy. Each prompt is computed from its start, at temperature 0."""
 
     def complete(prompt):
-        body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "cache_prompt": False}
-        status, reply = request(server, "POST", "/completion", json.dumps(body))
-        assert status == 200, reply
-        return reply
+        return post(
+            server,
+            "/completion",
+            prompt=prompt,
+            n_predict=tokens,
+            temperature=0,
+            cache_prompt=False,
+        )
 
     with ThreadPoolExecutor(SLOTS) as clients:
         return list(clients.map(complete, prompts))
 
 
 @contextlib.contextmanager
-def llama_server(engine, tools, side, model, settings, **options):
-    defaults = {"ctx_size": 1024 * SLOTS, "ubatch_size": 32, "cache_ram": 0, "threads": 1}
+def llama_server(engine, tools, side, model, settings, switches=(), **options):
+    defaults = {"device": "SIM0", "gpu_layers": 99, "ctx_size": 1024 * SLOTS, "cache_ram": 0}
     arguments = flags(
-        model=model, parallel=SLOTS, device="SIM0", gpu_layers=99, fit="off", **defaults | options
+        model=model, parallel=SLOTS, ubatch_size=32, fit="off", threads=1, **defaults | options
     )
-    command = [tools / "llama-server", *arguments, "--offline", "--no-warmup"]
+    command = [tools / "llama-server", *arguments, *switches, "--offline", "--no-warmup"]
     with serving(engine, side, command, settings) as server:
         wait_until(lambda: request(server, "GET", "/health")[0] == 200, server.process)
         yield server

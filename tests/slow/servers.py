@@ -3,7 +3,6 @@
 import contextlib
 import socket
 import subprocess
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,16 @@ HOST = "127.0.0.1"
 PATIENCE = 300
 
 
-@dataclass
+@dataclass(frozen=True)
 class Server:
     endpoint: str
     process: subprocess.Popen
-    log: str = ""
-    """Standard output and error, once the server has stopped."""
+    log_file: Path
+
+    @property
+    def log(self):
+        """Standard output and error so far."""
+        return self.log_file.read_text(errors="replace")
 
 
 def free_port():
@@ -49,7 +52,8 @@ def is_listening(process, port):
 @contextlib.contextmanager
 def serving(engine, side, command, settings):
     port = free_port()
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    log_file = engine.scratch / f"server-{port}.log"
+    with log_file.open("w") as log:
         process = subprocess.Popen(
             [*command, "--host", HOST, "--port", str(port)],
             env=engine.environment(side, settings),
@@ -58,7 +62,7 @@ def serving(engine, side, command, settings):
             stdout=log,
             stderr=log,
         )
-        server = Server(f"{HOST}:{port}", process)
+        server = Server(f"{HOST}:{port}", process, log_file)
         try:
             wait_until(lambda: is_listening(process, port), process)
             yield server
@@ -67,8 +71,6 @@ def serving(engine, side, command, settings):
         finally:
             process.kill()
             process.wait()
-            log.seek(0)
-            server.log = log.read()
             # pytest shows this when the test fails.
             print(server.log[-4000:])
     assert bool(GREETING.search(server.log)) == (side is Side.FERRY)

@@ -10,7 +10,7 @@ import pytest
 from ..engine.harness import HERE, NO_GRAPH_REUSE, Side, flags
 from ..engine.sanitizer import SANITIZE
 from ..engine.workloads import GROWING, HOST_EXPERTS, PARTIAL, RESIDENT, Workload
-from .servers import serving
+from .servers import serving, wait_until
 from .support import check_no_race, completion, logits_hash, sanitized
 
 EXIT_ON_TERM = Path(__file__).with_name("exit_on_term.cpp")
@@ -33,6 +33,11 @@ def simulated(engine, side, devices):
     return engine.simulated(devices, "late" if side is Side.FERRY else "blocking")
 
 
+def wait_until_idle(server):
+    """Only then can it exit from a signal handler."""
+    wait_until(lambda: server.log.endswith("Client connection closed\n"), server.process)
+
+
 @pytest.fixture
 def run(engine, tools):
     """Starts two servers with `remote` devices each, and runs `command(endpoints)` on them."""
@@ -49,6 +54,8 @@ def run(engine, tools):
                 result = sanitized(engine, words, here)
             else:
                 result = engine.run(client, words, here)
+            for each in started:
+                wait_until_idle(each)
         if servers is Side.FERRY:
             for each in started:
                 check_no_race(each.log)

@@ -1,0 +1,85 @@
+"""The features of llama-server that bring further graphs, schedulers or transfers."""
+
+import random
+
+import pytest
+
+from ..engine.harness import Side
+from ..engine.sanitizer import SANITIZE
+from .llama_server import SLOTS, llama_server, post
+from .support import check_no_race
+
+SLOT_CELLS = 256
+
+
+def prompt(length):
+    return random.Random(length).choices(range(1024), k=length)
+
+
+def complete(server, tokens, count=12, slot=0):
+    options = {"n_predict": count, "id_slot": slot, "temperature": 0, "return_tokens": True}
+    return post(server, "/completion", prompt=tokens, **options)
+
+
+@pytest.fixture(params=["integrated", "discrete,discrete"])
+def compare(request, engine, tools):
+    """Checks that `ask(server)` gives the same on Ferry as on stock."""
+    names = ",".join(f"SIM{number}" for number, _ in enumerate(request.param.split(",")))
+
+    def compare(ask, *switches, **options):
+        options |= {"device": names, "ctx_size": SLOTS * SLOT_CELLS}
+        model, results = engine.model("tiny-served"), []
+        for side, schedule in ((Side.STOCK, "blocking"), (Side.FERRY, "late")):
+            settings = {**engine.simulated(request.param, schedule), **SANITIZE}
+            with llama_server(engine, tools, side, model, settings, switches, **options) as server:
+                results.append(ask(server))
+        assert results[0] == results[1]
+        check_no_race(server.log)
+
+    return compare
+
+
+def test_sampling_on_the_device(compare):
+    def ask(server):
+        reply = complete(server, prompt(150))
+        assert reply["generation_settings"]["backend_sampling"]
+        return reply["tokens"]
+
+    compare(ask, "--backend-sampling")
+
+
+def test_a_draft_model(engine, compare):
+    def ask(server):
+        reply = complete(server, prompt(150))
+        return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
+
+    compare(ask, model_draft=engine.model("tiny-served"), spec_type="draft-simple")
+
+
+def test_embeddings(compare):
+    def ask(server):
+        return [post(server, "/embedding", content=prompt(length)) for length in (30, 7, 30)]
+
+    compare(ask, "--embeddings", pooling="mean")
+
+
+def test_shifting_a_quantized_context_that_is_partly_on_the_host(compare):
+    def ask(server):
+        reply = complete(server, prompt(SLOT_CELLS - 16), count=32)
+        assert reply["truncated"]
+        assert len(reply["tokens"]) == 32
+        return reply["tokens"]
+
+    compare(ask, "--context-shift", cache_type_k="q8_0", gpu_layers=3)
+
+
+def test_a_slot_saved_and_restored_into_another(compare, tmp_path):
+    def ask(server):
+        complete(server, prompt(150), slot=0)
+        post(server, "/slots/0?action=save", filename="slot")
+        post(server, "/slots/1?action=restore", filename="slot")
+        reply = complete(server, [*prompt(150), 1, 2, 3], slot=1)
+        assert reply["timings"]["cache_n"] == 150
+        return reply["tokens"]
+
+    compare(ask, slot_save_path=tmp_path)
