@@ -103,7 +103,7 @@ struct ferry_race_access {
   bool writes;
   // The scheduler's split, or -1.
   int64_t split;
-  // The node's op; outside a graph, the call, such as "tensor_set"; or "raw write", or "raw write (presumed)".
+  // The node's op; outside a graph, the call, such as "tensor_set"; or what else happened, such as "raw write".
   const char *op;
   // The tensor's name, or "".
   const char *tensor;

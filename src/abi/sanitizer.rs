@@ -42,7 +42,7 @@ pub struct ferry_race_access {
     pub writes: bool,
     /// The scheduler's split, or -1.
     pub split: i64,
-    /// The node's op; outside a graph, the call, such as "tensor_set"; or "raw write", or "raw write (presumed)".
+    /// The node's op; outside a graph, the call, such as "tensor_set"; or what else happened, such as "raw write".
     pub op: *const c_char,
     /// The tensor's name, or "".
     pub tensor: *const c_char,

@@ -18,8 +18,8 @@ pub enum Subject {
     },
     /// The work's one access is to a buffer that is being freed.
     Free,
-    /// The accesses are to a graph's inputs, which the caller is presumed to have just written through their pointers.
-    Inputs,
+    /// The host is presumed to make these accesses now, although no call shows them.
+    Presumed,
 }
 
 #[derive(Clone)]

@@ -141,6 +141,7 @@ impl Runner<'_> {
         match route {
             Route::Upload(queue) => {
                 let (device, cpu) = (self.backend(queue), self.backend(self.backends.devices.cpu()));
+                calls::upload_source(from);
                 // SAFETY: both tensors have these bytes, and the ledger keeps the source intact until they are read.
                 let queued = unsafe { link::upload(device, to, from.data(), whole) };
                 queued || (from.buffer().is_some() && device.try_copy_async(cpu, from, to))

@@ -101,8 +101,16 @@ pub fn try_copy_n(pairs: &[(Tensor, Tensor)], body: impl FnOnce() -> bool) -> bo
 /// A scheduler is given a graph with these inputs, of which the caller can have written those in host memory.
 #[inline]
 pub fn inputs(inputs: impl Iterator<Item = Tensor>) {
-    let action = || Action::Do(describe::inputs(inputs.filter(|input| input.is_on_host())));
+    let action = || Action::Do(describe::presumed(inputs.filter(|input| input.is_on_host()), true));
     watch("sched_graph_compute", || state::sanitizes().then(action), || ())
+}
+
+/// A scheduler is about to upload `source`. Staging, Ferry's or a driver's, reads it during the call, and so ahead of
+/// the queue's earlier work.
+#[inline]
+pub fn upload_source(source: Tensor) {
+    let action = || Action::Do(describe::presumed(std::iter::once(source), false));
+    watch("upload_source", || state::sanitizes().then(action), || ())
 }
 
 /// The scheduler's copy of an input into a slot of its ring.

@@ -141,10 +141,10 @@ pub fn copy_into(from: Tensor, buffer: Buffer, at: *const u8) -> Work {
     })
 }
 
-pub fn inputs(inputs: impl Iterator<Item = Tensor>) -> Work {
-    Describe::work(Subject::Inputs, |describe| {
-        let op = describe.work.keep(b"raw write (presumed)");
-        inputs.for_each(|input| describe.elements(input, true, op.clone()));
+pub fn presumed(tensors: impl Iterator<Item = Tensor>, writes: bool) -> Work {
+    Describe::work(Subject::Presumed, |describe| {
+        let op = describe.work.keep(if writes { b"raw write (presumed)" } else { b"staging (presumed)" });
+        tensors.for_each(|tensor| describe.elements(tensor, writes, op.clone()));
     })
 }
 

@@ -46,7 +46,7 @@ impl Sanitizer {
     pub(super) fn begin_on_host(&mut self, call: &Call, work: Work, order: &Order, memory: &impl HostMemory) {
         let issued = Issued::new(call, call.stamp(), None, work);
         self.check(Actor::Thread(call.thread), &issued, order);
-        if !matches!(issued.work.subject, Subject::Inputs) {
+        if !matches!(issued.work.subject, Subject::Presumed) {
             self.guards.release(&issued, memory);
         }
     }
@@ -69,17 +69,17 @@ impl Sanitizer {
         self.findings.accesses += later.work.accesses.len() as u64;
         for (other, shadow) in self.shadows.iter().filter(|&(&other, _)| other != actor) {
             let seen = other.queue().map_or(0, |queue| order.seen(queue, actor.queue()));
-            // A presumed write counts only where no hash can tell: on bytes that an earlier graph has yet to write.
+            // A presumed access counts only where no hash can tell: on bytes that a scheduler's work has yet to write.
             let counts = |conflict: &Conflict| {
-                !matches!(later.work.subject, Subject::Inputs)
+                !matches!(later.work.subject, Subject::Presumed)
                     || (conflict.first.writes && conflict.earlier.split.is_some())
             };
             for conflict in shadow.conflicts(later, seen).filter(counts) {
                 self.findings.add(Race::between(&conflict, later, seen));
             }
         }
-        // A freed address may be another thread's before the call returns, and a presumed write is over.
-        if !matches!(later.work.subject, Subject::Free | Subject::Inputs) {
+        // A freed address may be another thread's before the call returns, and a presumed access is over.
+        if !matches!(later.work.subject, Subject::Free | Subject::Presumed) {
             self.shadows.entry(actor).or_default().enter(later);
         }
     }

@@ -55,7 +55,7 @@ impl Slice {
             (Some(Subject::Bytes { tensor, bytes }), _) => {
                 (format!("{tensor} ({})", call.name), "copy", json!({ "tensor": tensor, "bytes": bytes }))
             }
-            (Some(Subject::Free | Subject::Inputs), _) | (_, Action::Record(..) | Action::Close(_)) => {
+            (Some(Subject::Free | Subject::Presumed), _) | (_, Action::Record(..) | Action::Close(_)) => {
                 (call.name.to_owned(), "other", json!({}))
             }
             (None, _) => {
