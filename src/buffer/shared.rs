@@ -4,7 +4,7 @@
 
 use super::cpu;
 use crate::host::raw::{BufferVtable, STATUS_SUCCESS, Status, USAGE_COMPUTE};
-use crate::host::{Buffer, BufferType, Rows, Tensor};
+use crate::host::{Buffer, BufferType, Rows, Tensor, watch};
 use crate::transfer::shared::{self, Memory};
 use crate::transfer::{link, parallel};
 
@@ -34,6 +34,7 @@ unsafe extern "C-unwind" fn zero_padding(buffer: Buffer, tensor: Tensor) -> Stat
 }
 
 unsafe extern "C-unwind" fn set(_: Buffer, tensor: Tensor, data: *const u8, offset: usize, size: usize) {
+    watch::route("direct");
     // SAFETY: callers of the slot keep the range inside the tensor and inside `data`, which as with any device's
     // memory lies apart.
     unsafe { parallel::fill(data, tensor.data().add(offset), size) }

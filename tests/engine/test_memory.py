@@ -5,6 +5,7 @@ import re
 import pytest
 
 from .harness import PROBES, ROOT, RunError, Side, flags
+from .sanitizer import SANITIZE, verdict
 
 MIB = 1 << 20
 BUFFER = re.compile(r"(\w+) +(?:model|KV|compute) buffer size = +([\d.]+) MiB")
@@ -59,7 +60,8 @@ def test_two_devices_run_wholly_from_system_memory(engine):
     # The devices have no room for any buffer.
     settings = {"FERRY_SYSTEM_MEMORY": "large", "FERRY_SYSTEM_MEMORY_MIN": "0"}
     settings |= engine.simulated(devices) | {"FERRY_SIM_MEMORY": "1K"}
-    assert hash_of(engine.run(Side.FERRY, command, settings)) == expected
+    run = engine.run(Side.FERRY, command, settings | SANITIZE)
+    assert (hash_of(run), verdict(run).races) == (expected, 0)
 
 
 def test_a_limit_on_no_device_is_pointed_out(engine):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ...engine.harness import Side
+from ...engine.harness import RunError, Side
 from ..support import logits_hash, sanitized
 
 HERE = Path(__file__).resolve().parent
@@ -36,6 +36,20 @@ def test_logits_are_stocks(prebuilt, placement):
         assert (IMPORTED in run.stderr) == (setting == "on")
         assert "left to the backend" not in run.stderr
         assert logits_hash(run) == logits_hash(stock)
+
+
+def test_a_model_over_the_limit_runs_from_system_memory(prebuilt):
+    options = {"prompt": 32, "micro_batch": 32, "steps": 1, "threads": 1, "state": 1}
+    command = prebuilt.logits(prebuilt.model("tiny"), **options)
+    expected = logits_hash(prebuilt.run(Side.STOCK, command, LAVAPIPE))
+    capped = {**LAVAPIPE, "FERRY_MEMORY_LIMIT": "Vulkan0=2M", "FERRY_SYSTEM_MEMORY_MIN": "0"}
+    with pytest.raises(RunError, match="Vulkan0: FERRY_MEMORY_LIMIT allows"):
+        prebuilt.run(Side.FERRY, command, capped)
+    # Only the weights spill. The cache, which is cleared, and the compute buffer are large too.
+    for mode, buffers in (("spill", 1), ("large", 3)):
+        run = sanitized(prebuilt, command, {**capped, "FERRY_SYSTEM_MEMORY": mode})
+        assert run.stderr.count("go to imported system memory") == buffers
+        assert logits_hash(run) == expected
 
 
 def run_copies(engine, side, **settings):
