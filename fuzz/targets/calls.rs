@@ -3,7 +3,7 @@
 
 use ggml_ferry as _;
 
-#[link(name = "calls", kind = "static")]
+#[link(name = "calls", kind = "static", modifiers = "+whole-archive")]
 unsafe extern "C" {
     safe fn capture_messages();
     safe fn rig_open();

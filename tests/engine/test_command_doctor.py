@@ -75,7 +75,7 @@ def test_the_race_fails_the_self_test_when_protection_is_off(program):
 )
 def test_a_faulty_device_fails_the_routes_that_meet_the_fault(engine, program, fault, error):
     backend = engine.library(HERE / "faulty_device.cpp")
-    report = report_of(program, GGML_BACKEND_PATH=backend, FAULT=fault, GGML_NO_BACKTRACE=1)
+    report = report_of(program, GGML_BACKEND_PATH=backend, FAULT=fault)
     tests = results(report)
     assert not report["ok"]
     for route in ("plain copies", "pinned copies", "device copies"):

@@ -3,6 +3,7 @@
 //! A probe frees nothing, so every handle stays valid until it ends. Functions that take only handles and numbers are
 //! therefore safe to call.
 
+use super::report;
 use anyhow::{Context as _, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -26,7 +27,10 @@ macro_rules! functions {
         pub $($unsafety)? fn $name($($argument: $ty),*) $(-> $result)? {
             let address = find(stringify!($name)).unwrap_or_else(|| panic!("{} is missing", stringify!($name)));
             // SAFETY: the type is that of the C declaration. A function with further conditions is itself `unsafe`.
-            unsafe { std::mem::transmute::<NonNull<c_void>, extern "C-unwind" fn($($ty),*) $(-> $result)?>(address)($($argument),*) }
+            let function = unsafe {
+                std::mem::transmute::<NonNull<c_void>, extern "C-unwind" fn($($ty),*) $(-> $result)?>(address)
+            };
+            function($($argument),*)
         }
     )*};
 }
@@ -81,7 +85,7 @@ functions! {
     fn ferry_version() -> Text;
     fn ferry_engine_layout() -> Text;
     fn ferry_hand_over_reason() -> Text;
-    fn ferry_settings_visit(visit: extern "C" fn(&Setting, &mut Vec<super::report::Setting>), list: &mut Vec<super::report::Setting>);
+    fn ferry_settings_visit(visit: extern "C" fn(&Setting, &mut Vec<report::Setting>), list: &mut Vec<report::Setting>);
     [unsafe] fn ferry_budget_get(device: Device, budget: &mut Budget, size: usize) -> bool;
     fn ferry_budget_pool_name(pool: c_int) -> Text;
     fn ferry_budget_certainty_name(certainty: c_int) -> Text;
@@ -125,11 +129,17 @@ functions! {
     fn ggml_backend_buffer_clear(buffer: Buffer, value: u8);
     [unsafe] fn ggml_backend_tensor_set(tensor: Tensor, data: *const f32, offset: usize, size: usize);
     [unsafe] fn ggml_backend_tensor_get(tensor: Tensor, data: *mut f32, offset: usize, size: usize);
-    [unsafe] fn ggml_backend_tensor_set_async(backend: Backend, tensor: Tensor, data: *const f32, offset: usize, size: usize);
-    [unsafe] fn ggml_backend_tensor_get_async(backend: Backend, tensor: Tensor, data: *mut f32, offset: usize, size: usize);
+    [unsafe] fn ggml_backend_tensor_set_async(
+        backend: Backend, tensor: Tensor, data: *const f32, offset: usize, size: usize
+    );
+    [unsafe] fn ggml_backend_tensor_get_async(
+        backend: Backend, tensor: Tensor, data: *mut f32, offset: usize, size: usize
+    );
     fn ggml_backend_tensor_copy_async(source: Backend, target: Backend, from: Tensor, to: Tensor);
 
-    [unsafe] fn ggml_backend_sched_new(backends: *const Backend, memories: *const BufferType, count: c_int, graph_size: usize, parallel: bool, op_offload: bool) -> Scheduler;
+    [unsafe] fn ggml_backend_sched_new(
+        backends: *const Backend, memories: *const BufferType, count: c_int, graph_size: usize, parallel: bool, op_offload: bool
+    ) -> Scheduler;
     fn ggml_backend_sched_set_tensor_backend(sched: Scheduler, node: Tensor, backend: Backend);
     fn ggml_backend_sched_alloc_graph(sched: Scheduler, graph: Graph) -> bool;
     fn ggml_backend_sched_graph_compute_async(sched: Scheduler, graph: Graph) -> c_int;

@@ -75,6 +75,8 @@ impl<'a> Prober<'a> {
     pub fn ask<T: DeserializeOwned>(&mut self, question: &[&str], settings: &[Variable]) -> Result<Answer<T>> {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("probe").args(question).envs(settings.iter().copied());
+        // A backtrace would push the cause of an abort out of the last lines.
+        command.env("GGML_NO_BACKTRACE", "1");
         if !question.is_empty() {
             checks::EXCLUDED_SETTINGS.iter().for_each(|name| _ = command.env_remove(name));
             command.envs([checks::NO_MANAGED_MEMORY]);

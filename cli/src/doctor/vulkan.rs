@@ -69,7 +69,9 @@ functions! {
     fn ferry_vk_calibrate(vk: Vulkan, buffer: u64) -> c_int;
     fn ferry_vk_set_route(vk: Vulkan, route: c_int) -> c_int;
     fn ferry_vk_synchronize(vk: Vulkan) -> c_int;
-    [unsafe] fn ferry_vk_set(vk: Vulkan, buffer: u64, offset: usize, data: *const f32, size: usize, mode: c_int) -> c_int;
+    [unsafe] fn ferry_vk_set(
+        vk: Vulkan, buffer: u64, offset: usize, data: *const f32, size: usize, mode: c_int
+    ) -> c_int;
     [unsafe] fn ferry_vk_get(vk: Vulkan, buffer: u64, offset: usize, data: *mut f32, size: usize, mode: c_int) -> c_int;
 }
 
