@@ -11,6 +11,8 @@ const MIN_BYTES: usize = 256;
 pub const MAX_BYTES: usize = 1 << 20;
 const GROWTH: usize = 4;
 const REFINEMENTS: usize = 2;
+/// More than a direct read of `MIN_BYTES` takes on any bus.
+const FIRST_READ: Duration = Duration::from_micros(500);
 /// Samples for each median.
 const REPEATS: usize = 5;
 
@@ -34,7 +36,7 @@ struct Sample {
 /// `None` if there is no time left for it, going by the sample `before`.
 fn measure(probe: &mut impl Probe, bytes: usize, before: Option<Sample>) -> Option<Sample> {
     // A staged read gives up at the deadline. A direct one cannot, so it starts only if it will end in time.
-    let expected = before.map_or(Duration::ZERO, |before| before.direct.mul_f64(bytes as f64 / before.bytes as f64));
+    let expected = before.map_or(FIRST_READ, |before| before.direct * bytes.div_ceil(before.bytes) as u32);
     let mut times = [Vec::new(), Vec::new()];
     // Neither route always runs in the other's wake.
     for route in [Route::Direct, Route::Queued, Route::Queued, Route::Direct].into_iter().cycle().take(2 * REPEATS) {
