@@ -58,8 +58,8 @@ pub enum ferry_vk_memory {
 pub enum ferry_vk_mode {
     /// The transfer is complete when the call returns.
     FERRY_VK_BLOCKING = 0,
-    /// The transfer takes effect at its place in the queue. The call blocks only while the staging ring is full, or
-    /// when a set's source is the target of an unfinished get.
+    /// The transfer takes effect at its place in the queue. The call blocks only while the staging ring is full, for
+    /// a first calibration, or when a set's source is the target of an unfinished get.
     FERRY_VK_ASYNC = 1,
 }
 
