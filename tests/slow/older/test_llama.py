@@ -84,3 +84,6 @@ def test_the_prebuilt_program(older, real_model, devices, options, buffer):
     ferry = sanitized(llama, command, {**llama.simulated(devices), **QUIET})
     assert ferry.stdout == stock.stdout
     assert re.search(f"{buffer} KV buffer size", ferry.stderr)
+    # Allocated like any other buffer, a meta buffer would take its whole size on every device.
+    sizes = re.compile(r"\S+ (?:model|KV) buffer size = .*")
+    assert sizes.findall(ferry.stderr) == sizes.findall(stock.stderr)
