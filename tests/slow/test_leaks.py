@@ -16,6 +16,8 @@ HERE = Path(__file__).resolve().parent
 # glibc counts the blocks in a thread's cache as handed out, and maps 64 MiB for each further arena.
 EXACT_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"}
 WARM_UP, REQUESTS, LOADS = 200, 1000, 200
+# On stock too, the server's heap takes one step of about 70 kB, at a time that varies.
+SERVER_SLACK = 128 << 10
 
 both_ways = pytest.mark.parametrize("sanitize", [{}, SANITIZE], ids=["plain", "sanitized"])
 
@@ -73,7 +75,7 @@ def serve(engine, tools, log, requests, settings, **options):
 def test_requests(engine, tools, tmp_path, sanitize):
     change, log = serve(engine, tools, tmp_path / "holdings", REQUESTS, sanitize)
     # The sanitizer remembers the addresses of recent graphs, and drops half of them at a time.
-    assert change["heap"] < (4 << 20 if sanitize else 64 * REQUESTS)
+    assert change["heap"] < (4 << 20 if sanitize else SERVER_SLACK)
     assert change["mapped"] == change["device"] == change["threads"] == 0
     if sanitize:
         check_no_race(log)
@@ -81,4 +83,4 @@ def test_requests(engine, tools, tmp_path, sanitize):
 
 def test_the_measure_sees_the_servers_prompt_cache_grow(engine, tools, tmp_path):
     change, _ = serve(engine, tools, tmp_path / "holdings", 50, {}, cache_ram=1024)
-    assert change["heap"] > 64 * REQUESTS
+    assert change["heap"] > SERVER_SLACK
