@@ -369,7 +369,7 @@ void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name
 // process has no ggml yet. The text lives as long as the process.
 const char *ferry_engine_layout(void);
 
-// NULL if Ferry does the work of the calls that reach it. Otherwise, why not: the layout is unknown, `FERRY_DISABLE` is
+// NULL if Ferry does the work of the calls that reach it. Otherwise why not: the layout is unknown, `FERRY_DISABLE` is
 // set, or the process has no ggml yet. The text lives as long as the process.
 //
 // With such a reason, ggml's functions are stock's, and the `ferry_sched_*` ones do nothing and return 0 or false.

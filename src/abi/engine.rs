@@ -18,7 +18,7 @@ pub extern "C-unwind" fn ferry_engine_layout() -> *const c_char {
     entry(|| host::recognised().map_or(null(), |engine| keep(engine.layout.name, &NAME)))
 }
 
-/// NULL if Ferry does the work of the calls that reach it. Otherwise, why not: the layout is unknown, `FERRY_DISABLE` is
+/// NULL if Ferry does the work of the calls that reach it. Otherwise why not: the layout is unknown, `FERRY_DISABLE` is
 /// set, or the process has no ggml yet. The text lives as long as the process.
 ///
 /// With such a reason, ggml's functions are stock's, and the `ferry_sched_*` ones do nothing and return 0 or false.

@@ -107,8 +107,8 @@ pub fn warn_of_other_ggmls() {
     for library in Library::defining(c"ggml_op_name") {
         let (version, path) = (symbols::version(|name| library.find(name)), library.path().display());
         let warning = format!(
-            "{path} is ggml {version}, but Ferry already serves ggml {served} in this process, and the second is likely \
-             to crash: run without the preload, or build Ferry into each engine"
+            "{path} is ggml {version}, but Ferry already serves ggml {served} in this process, and the second is \
+             likely to crash: run without the preload, or build Ferry into each engine"
         );
         if version != *served && is_new(&warning) {
             log_directly(Level::Warn, format_args!("{warning}"));

@@ -26,7 +26,8 @@ macro_rules! symbols {
                 Ok(unsafe {
                     Self {
                         $($name: transmute::<NonNull<c_void>, $ty>(find(stringify!($name)).ok_or(stringify!($name))?),)*
-                        $($optional: transmute::<Option<NonNull<c_void>>, Option<$optional_ty>>(find(stringify!($optional))),)*
+                        $($optional: find(stringify!($optional))
+                            .map(|address| transmute::<NonNull<c_void>, $optional_ty>(address)),)*
                     }
                 })
             }
@@ -59,7 +60,8 @@ symbols! {
     }
     optional {
         ggml_backend_meta_buffer_set_usage: unsafe extern "C-unwind" fn(Buffer, Usage),
-        ggml_backend_meta_alloc_ctx_tensors_from_buft: unsafe extern "C-unwind" fn(Context, BufferType) -> Option<Buffer>,
+        ggml_backend_meta_alloc_ctx_tensors_from_buft:
+            unsafe extern "C-unwind" fn(Context, BufferType) -> Option<Buffer>,
     }
 }
 

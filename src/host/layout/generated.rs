@@ -61,13 +61,19 @@ fn common() -> String {
         fields!("the tensor", "ggml_tensor", 0, RawTensor:
             ty as "type", buffer, ne, nb, op, op_params, flags, src, view_src, view_offs, data),
         expect("offsetof(struct ggml_tensor, name)", size_of::<RawTensor>(), "the tensor"),
-        expect("sizeof(struct ggml_tensor) - offsetof(struct ggml_tensor, extra)", super::EXTRA_AND_PADDING, "the tensor"),
+        expect(
+            "sizeof(struct ggml_tensor) - offsetof(struct ggml_tensor, extra)",
+            super::EXTRA_AND_PADDING,
+            "the tensor",
+        ),
         size("the graph", "ggml_cgraph", size_of::<RawGraph>()),
         fields!("the graph", "ggml_cgraph", 0, RawGraph:
-            size, n_nodes, n_leafs, nodes, grads, grad_accs, leafs, use_counts, visited as "visited_hash_set", order, uid),
+            size, n_nodes, n_leafs, nodes, grads, grad_accs, leafs, use_counts,
+            visited as "visited_hash_set", order, uid),
         fields!("the graph", "ggml_hash_set", 0, HashSet: size, used, keys),
         size("the parameters of a context", "ggml_init_params", size_of::<InitParams>()),
-        fields!("the parameters of a context", "ggml_init_params", 0, InitParams: mem_size, mem_buffer, no_alloc),
+        fields!("the parameters of a context", "ggml_init_params", 0, InitParams:
+            mem_size, mem_buffer, no_alloc),
         vtable("the backend interface", "ggml_backend_i", BackendVtable::SLOTS.iter().enumerate()),
         fields!("the backend interface", "ggml_backend", 0, RawBackend: guid, iface, device, context),
         fields!("the event", "ggml_backend_event", 0, RawEvent: device, context),
@@ -93,8 +99,8 @@ fn particular(layout: &Layout) -> String {
     [
         expect("GGML_BACKEND_API_VERSION", layout.api_version, "the backend API version"),
         vtable("the buffer type interface", "ggml_backend_buffer_type_i", buffer_type_slots),
-        fields!("the buffer type interface", "ggml_backend_buffer_type", layout.buffer_type_slots * WORD, BufferTypeFields:
-            device, context),
+        fields!("the buffer type interface", "ggml_backend_buffer_type", layout.buffer_type_slots * WORD,
+            BufferTypeFields: device, context),
         vtable("the buffer interface", "ggml_backend_buffer_i", buffer_slots),
         fields!("the buffer interface", "ggml_backend_buffer", layout.buffer_slots * WORD, BufferFields:
             buft, context, size, usage),

@@ -13,7 +13,8 @@
 namespace {
 
 unsigned long call(void *function, long first) {
-    return reinterpret_cast<Function *>(function)(first, 2, 3, 4, 5, 6, 7, 8, .1, .2, .3, .4, .5, .6, .7, .8, 9, 10, .9, 11);
+    Function *const typed = reinterpret_cast<Function *>(function);
+    return typed(first, 2, 3, 4, 5, 6, 7, 8, .1, .2, .3, .4, .5, .6, .7, .8, 9, 10, .9, 11);
 }
 
 bool passes_through(void *library, const char *name) {

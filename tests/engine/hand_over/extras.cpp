@@ -20,7 +20,7 @@ void print_doubles(bool prepare) {
     ggml_backend_t backends[] = {device.get(), cpu.get()};
     ggml_backend_buffer_type_t types[] = {ggml_backend_get_default_buffer_type(device.get()),
                                           ggml_backend_dev_host_buffer_type(ggml_backend_get_device(device.get()))};
-    const ggml_backend_sched_ptr sched(ggml_backend_sched_new(backends, types, 2, GGML_DEFAULT_GRAPH_SIZE, false, true));
+    const ggml_backend_sched_ptr sched(ggml_backend_sched_new(backends, types, 2, 16, false, true));
 
     const ggml_context_ptr context = new_context();
     ggml_tensor *input = ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, 1);
