@@ -80,7 +80,8 @@ static int classify(ggml_backend_sched_t sched, const struct model *model) {
 
 int main(void) {
     ggml_backend_load_all();
-    ggml_backend_t backends[] = {ggml_backend_init_best(), ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL)};
+    ggml_backend_t backends[] = {ggml_backend_init_best(),
+                                 ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL)};
     GGML_ASSERT(backends[0] && backends[1]);
     struct model model = load_model(backends[0]);
     ggml_backend_sched_t sched = ggml_backend_sched_new(backends, NULL, 2, GGML_DEFAULT_GRAPH_SIZE, false, true);

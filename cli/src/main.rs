@@ -1,5 +1,5 @@
 //! The `ferry` command. It never links Ferry: it preloads the shared library, as it is installed, into other processes.
-// Rust's own start-up ignores SIGPIPE and reopens closed streams, and the command that `run` becomes would inherit both.
+// Rust's own start-up ignores SIGPIPE and reopens closed streams, which the command that `run` becomes would inherit.
 #![no_main]
 
 mod doctor;

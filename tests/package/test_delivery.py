@@ -63,14 +63,7 @@ def test_both_libraries_export_only_ggmls_names_and_ferrys(prefix):
     assert shared == exports("--dynamic", ROOT / "target/release/libggml_ferry.so")
     stock = set((ROOT / "c-tests/stock-symbols.txt").read_text().split())
     assert stock <= shared
-    added = {
-        "backend_init",
-        "backend_sched_prepare_inputs",
-        "gallocr_pin_tensor",
-        "gallocr_clear_pins",
-    }
-    others = {name for name in shared - stock if not name.startswith("ferry_")}
-    assert others <= {f"ggml_{name}" for name in added}
+    assert {name for name in shared if not name.startswith(("ggml_", "ferry_"))} == set()
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ fn linked_ggml(file: &Path) -> Result<PathBuf> {
     let Some((name, place)) = needed.find(|(name, _)| name.starts_with("libggml.so")) else {
         bail!(
             "{} is not linked to a shared libggml. If ggml is linked statically, no preload reaches it: build the \
-             engine with Ferry's inject.cmake. If ggml is loaded at run time, as in Python, name the folder of libggml.so.",
+             engine with Ferry's inject.cmake. If ggml is loaded at run time, as in Python, name its folder.",
             file.display()
         );
     };

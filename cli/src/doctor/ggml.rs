@@ -138,7 +138,8 @@ functions! {
     fn ggml_backend_tensor_copy_async(source: Backend, target: Backend, from: Tensor, to: Tensor);
 
     [unsafe] fn ggml_backend_sched_new(
-        backends: *const Backend, memories: *const BufferType, count: c_int, graph_size: usize, parallel: bool, op_offload: bool
+        backends: *const Backend, memories: *const BufferType, count: c_int, graph_size: usize,
+        parallel: bool, op_offload: bool
     ) -> Scheduler;
     fn ggml_backend_sched_set_tensor_backend(sched: Scheduler, node: Tensor, backend: Backend);
     fn ggml_backend_sched_alloc_graph(sched: Scheduler, graph: Graph) -> bool;
