@@ -39,6 +39,24 @@ locked() {
     } 9>"$FERRY_CACHE/locks/$1"
 }
 
+# unpack_sdist REQUIREMENTS DESTINATION [FOLDER]: moves FOLDER, or all, of the source distribution that the file
+# REQUIREMENTS pins to DESTINATION.
+unpack_sdist() {
+    local partial=$2.partial
+    rm -rf "$partial"
+    mkdir -p "$partial/tree"
+    python -m pip download --no-deps --require-hashes --dest "$partial" --requirement "$1"
+    tar --extract --no-same-owner --file "$partial"/*.tar.gz --directory "$partial/tree" --strip-components 1
+    mv "$partial/tree/${3:-}" "$2"
+    rm -rf "$partial"
+}
+
+# report_skips FILE: FILE names a skipped test on each line.
+report_skips() {
+    sed 's/^/skipped: /' "$1"
+    [[ ${CI:-} != true || ! -s $1 ]] || fail "with CI=true a skipped test is a failure"
+}
+
 build_ferry() {
     step "Building Ferry"
     (cd "$FERRY_ROOT" && cargo build --release --locked)

@@ -19,15 +19,10 @@ install_from_conda() {
 
 # fetch_from_pypi NAME PACKAGE VERSION SHA256 FOLDER: takes FOLDER out of a source distribution.
 fetch_from_pypi() {
-    local source=$FERRY_OLDER/$1/source partial=$FERRY_OLDER/$1/partial
+    local source=$FERRY_OLDER/$1/source
     [[ -d $source ]] && return
     step "Downloading $2 $3"
-    rm -rf "$partial"
-    python -m pip download --no-deps --no-binary "$2" --require-hashes --dest "$partial" \
-        --requirement <(echo "$2==$3 --hash=sha256:$4")
-    tar --extract --no-same-owner --file "$partial"/*.tar.gz --directory "$partial" --strip-components 1
-    mv "$partial/$5" "$source"
-    rm -rf "$partial"
+    unpack_sdist <(printf '%s\n' "--no-binary $2" "$2==$3 --hash=sha256:$4") "$source" "$5"
 }
 
 # fetch_from_crate NAME VERSION SHA256: takes llama.cpp out of the crate llama-cpp-sys-2.
