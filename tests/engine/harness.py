@@ -19,6 +19,9 @@ CACHE = Path(os.environ.get("FERRY_CACHE") or USER_CACHE / "ferry").resolve()
 
 GREETING = re.compile(r"Ferry \S+ on ggml")
 NO_GRAPH_REUSE = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
+RING_OFF = {"GGML_SCHED_UMA_RING": "1"}
+# For VK_DRIVER_FILES; empty where Mesa's software Vulkan driver is not installed.
+LAVAPIPE_DRIVER = ":".join(map(str, Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")))
 
 Record = dict[str, Any]
 Settings = Mapping[str, str]
@@ -60,6 +63,17 @@ def flags(**options: object) -> list[str]:
     return [word for pair in pairs for word in pair]
 
 
+def device_names(devices: str) -> str:
+    """Turns "integrated,discrete" into "SIM0,SIM1"."""
+    return ",".join(f"SIM{number}" for number, kind in enumerate(devices.split(",")) if kind)
+
+
+def compile_cxx(source: Path, output: Path, *options: str | Path) -> Path:
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run([*command, source, "-o", output, *options], check=True)
+    return output
+
+
 @dataclass(frozen=True)
 class Engine:
     """A shared build of llama.cpp. What is compiled or generated for it is kept in `scratch`."""
@@ -78,12 +92,10 @@ class Engine:
     def _compile(self, source: Path, name: str, link: Sequence[str]) -> Path:
         output = self.scratch / name
         if not output.exists():
-            command = [os.environ.get("CXX", "c++"), str(source), "-o", str(output)]
-            command += ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror"]
-            command += [f"-I{self.source}/include", f"-I{self.source}/ggml/include", f"-I{PROBES}"]
-            command += [f"-L{self.libraries}", f"-Wl,-rpath-link,{self.libraries}", *link, "-ldl"]
+            options = [f"-I{self.source}/include", f"-I{self.source}/ggml/include", f"-I{PROBES}"]
+            options += [f"-L{self.libraries}", f"-Wl,-rpath-link,{self.libraries}", *link, "-ldl"]
             # A CUDA backend imports from the driver, which the linker may not see.
-            subprocess.run([*command, "-Wl,--allow-shlib-undefined"], check=True)
+            compile_cxx(source, output, "-O2", *options, "-Wl,--allow-shlib-undefined")
         return output
 
     def model(self, shape: str) -> Path:

@@ -2,14 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from .command import ferry
-from .harness import HERE
-
-LAVAPIPE = list(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+from .harness import HERE, LAVAPIPE_DRIVER
 
 
 @pytest.fixture
@@ -88,9 +85,9 @@ def test_a_device_that_is_too_small_says_so(program):
     assert tests["plain copies"]["error"] == "cannot allocate 64 MiB of SIM0 memory"
 
 
-@pytest.mark.skipif(not LAVAPIPE, reason="Mesa's software Vulkan driver is not installed")
+@pytest.mark.skipif(not LAVAPIPE_DRIVER, reason="Mesa's software Vulkan driver is not installed")
 def test_ferrys_vulkan_transfers_are_tested(program):
-    report = report_of(program, "--vulkan", VK_DRIVER_FILES=":".join(map(str, LAVAPIPE)))
+    report = report_of(program, "--vulkan", VK_DRIVER_FILES=LAVAPIPE_DRIVER)
     tests = results(report, "ferry_vk0")
     assert routes(tests, verdict="passed") == set(tests) >= {"direct transfers", "imported memory"}
     assert routes(tests, chosen=True) == {"direct transfers"}

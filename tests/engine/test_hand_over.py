@@ -1,14 +1,13 @@
 """With FERRY_DISABLE, or on a ggml that it does not know, a preloaded Ferry leaves all to stock."""
 
 import json
-import os
 import re
 import subprocess
 import sys
 
 import pytest
 
-from .harness import HERE, ROOT, Side
+from .harness import HERE, ROOT, Side, compile_cxx
 from .workloads import RESIDENT
 
 SOURCES = HERE / "hand_over"
@@ -21,19 +20,12 @@ def handed_over(engine, command, settings):
     return engine.run(Side.STOCK, command, {"LD_PRELOAD": str(engine.ferry), **settings})
 
 
-def compile_alone(engine, source, *options):
-    output = engine.scratch / source.stem
-    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run([*command, source, "-o", output, *options], check=True)
-    return output
-
-
 @pytest.fixture(scope="module")
 def future(engine):
     """A library with all of stock's functions but the last, in a layout that no ggml has."""
     functions = " ".join(f"FUNCTION({name})" for name in STOCK_FUNCTIONS[:-1])
     options = ["-shared", "-fPIC", f"-DFUNCTIONS={functions}"]
-    return compile_alone(engine, SOURCES / "future.cpp", *options)
+    return compile_cxx(SOURCES / "future.cpp", engine.scratch / "future", *options)
 
 
 def python_with(library, script):
@@ -43,7 +35,7 @@ def python_with(library, script):
 
 
 def test_any_signature_passes_through_with_one_warning(engine, future):
-    caller = compile_alone(engine, SOURCES / "call_future.cpp", "-pthread", "-ldl")
+    caller = compile_cxx(SOURCES / "call_future.cpp", engine.scratch / "caller", "-pthread", "-ldl")
     run = handed_over(engine, [caller, future, *STOCK_FUNCTIONS[:-1]], {"FERRY_LOG": ""})
     assert run.stdout.split() == STOCK_FUNCTIONS[:-1]
     [warning] = run.stderr.splitlines()

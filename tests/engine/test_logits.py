@@ -15,6 +15,7 @@ from .workloads import (
     HOST_FEED_FORWARD,
     RARER,
     RESIDENT,
+    logits_hash,
 )
 
 ASYNC_UPLOADS = ("FERRY_SIM_HOST_COPIES", "on")
@@ -25,9 +26,7 @@ reuse_on_and_off = pytest.mark.parametrize("reuse", [{}, NO_GRAPH_REUSE], ids=["
 @functools.cache
 def stock_hash(engine, command, devices, traits):
     settings = {**engine.simulated(devices, "blocking"), **dict(traits)}
-    [result] = engine.run(Side.STOCK, command, settings).records
-    assert result["finite"]
-    return result["hash"]
+    return logits_hash(engine.run(Side.STOCK, command, settings))
 
 
 def matches_stock(engine, command, devices, settings, side=Side.FERRY, traits=()):

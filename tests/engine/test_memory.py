@@ -4,17 +4,12 @@ import re
 
 import pytest
 
-from .harness import PROBES, ROOT, RunError, Side, flags
+from .harness import PROBES, ROOT, RunError, Side, device_names, flags
 from .sanitizer import SANITIZE, verdict
+from .workloads import logits_hash
 
 MIB = 1 << 20
 BUFFER = re.compile(r"(\w+) +(?:model|KV|compute) buffer size = +([\d.]+) MiB")
-
-
-def hash_of(run):
-    [result] = run.records
-    assert result["finite"]
-    return result["hash"]
 
 
 def test_a_model_of_most_of_ram_is_resident_once(engine):
@@ -27,7 +22,7 @@ def test_a_model_of_most_of_ram_is_resident_once(engine):
         run = engine.run(side, command, settings | more, PROBES / "peak.cpp")
         ratio = run.probed[0]["peak_bytes"] / size
         print(f"{side.value}, {mode}, {more}: {ratio:.3f} times the model's {size / MIB:.0f} MiB")
-        return hash_of(run), ratio, "go to managed memory" in run.stderr
+        return logits_hash(run), ratio, "go to managed memory" in run.stderr
 
     expected, _, _ = load(Side.STOCK, "mmap", FERRY_SIM_SCHEDULE="blocking")
     logits, ratio, managed = load(Side.FERRY, "mmap", FERRY_AUTO_UMA="off")
@@ -44,24 +39,26 @@ def test_a_model_over_the_limit_fails_or_spills(engine, load):
     command = engine.logits(
         engine.model("tiny"), load=load, prompt=64, micro_batch=16, steps=4, state=1, threads=1
     )
-    expected = hash_of(engine.run(Side.STOCK, command, engine.simulated("discrete", "blocking")))
+    expected = logits_hash(
+        engine.run(Side.STOCK, command, engine.simulated("discrete", "blocking"))
+    )
     capped = engine.simulated("discrete") | {"FERRY_MEMORY_LIMIT": "SIM0=1MiB"}
     with pytest.raises(RunError, match=r"(?s)status 1.*SIM0: FERRY_MEMORY_LIMIT allows 1\.00 MiB"):
         engine.run(Side.FERRY, command, capped)
     run = engine.run(Side.FERRY, command, capped | {"FERRY_SYSTEM_MEMORY": "spill"})
     assert run.stderr.count("go to registered system memory") == 1
-    assert hash_of(run) == expected
+    assert logits_hash(run) == expected
 
 
 def test_two_devices_run_wholly_from_system_memory(engine):
     command = engine.logits(engine.model("tiny"), prompt=64, micro_batch=16, steps=4, threads=1)
     devices = "discrete,discrete"
-    expected = hash_of(engine.run(Side.STOCK, command, engine.simulated(devices, "blocking")))
+    expected = logits_hash(engine.run(Side.STOCK, command, engine.simulated(devices, "blocking")))
     # The devices have no room for any buffer.
     settings = {"FERRY_SYSTEM_MEMORY": "large", "FERRY_SYSTEM_MEMORY_MIN": "0"}
     settings |= engine.simulated(devices) | {"FERRY_SIM_MEMORY": "1K"}
     run = engine.run(Side.FERRY, command, settings | SANITIZE)
-    assert (hash_of(run), verdict(run).races) == (expected, 0)
+    assert (logits_hash(run), verdict(run).races) == (expected, 0)
 
 
 def test_a_limit_on_no_device_is_pointed_out(engine):
@@ -80,7 +77,7 @@ def last_load(log):
 
 def fitted(engine, model, devices, settings, side=Side.FERRY, fit="on"):
     """Completes a prompt with --fit and no margin. Gives the MiB on each device, and the log."""
-    names = ",".join(f"SIM{index}" for index in range(devices.count(",") + 1))
+    names = device_names(devices)
     prompt = (ROOT / "scripts/demo-prompt.txt").read_text()[:300]
     options = flags(model=model, device=names, fit=fit, fit_target=0, prompt=prompt, n_predict=2)
     options += flags(ctx_size=512, ubatch_size=64, threads=1)

@@ -2,11 +2,9 @@
 
 import pytest
 
-from .harness import NO_GRAPH_REUSE, RunError, Side, flags
+from .harness import NO_GRAPH_REUSE, RING_OFF, RunError, Side, flags
 from .sanitizer import GO_ON, SANITIZE, verdict
 from .workloads import COMMON, DEVICES, RARER, RESIDENT
-
-RING_OFF = {"GGML_SCHED_UMA_RING": "1"}
 
 
 def run(engine, work, devices, settings, schedule="late", side=Side.FERRY):
@@ -53,7 +51,7 @@ def test_no_race_in_rarer_work(engine, work, devices, settings):
     assert verdict(run(engine, work, devices, {**SANITIZE, **settings}, "random")).races == 0
 
 
-def test_the_race_in_the_meta_backend_s_generic_sum(engine):
+def test_the_race_in_the_meta_backends_generic_sum(engine):
     """It is ggml's own, and true: the results are wrong where nothing else orders the devices."""
     settings = {**engine.simulated("discrete,discrete"), **GO_ON}
     arguments = flags(seed=1, arch="^llama$")

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from .harness import RunError, Side
+from .harness import RING_OFF, RunError, Side
 from .sanitizer import SANITIZE
 from .workloads import HOST_FEED_FORWARD, RESIDENT
 
@@ -64,7 +64,7 @@ def test_splits_copies_and_waits_say_what_they_are(streamed):
 def test_a_trace_is_whole_after_a_crash_and_shows_the_race(engine, tmp_path):
     path = tmp_path / "crash.json"
     with pytest.raises(RunError, match="status -6"):
-        trace(engine, path, RESIDENT, "integrated", {**SANITIZE, "GGML_SCHED_UMA_RING": "1"})
+        trace(engine, path, RESIDENT, "integrated", {**SANITIZE, **RING_OFF})
     *_, call, race = tracks(path)["Threads, in host times", "thread 1"]
     assert (call["ph"], call["name"]) == ("B", "inp_tokens (tensor_set)")
     assert race["name"].startswith("RACE (write-after-read) on SIM_Host[")

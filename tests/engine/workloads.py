@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .harness import Command, Engine
+from .harness import Command, Engine, Run, device_names
 
 DEVICES = [
     "integrated",
@@ -27,13 +27,21 @@ class Workload:
         # cells. Its last micro-batch is short, but still large enough to be offloaded.
         work = {"prompt": 360, "micro_batch": 64, "steps": 6, "threads": 1, **self.options}
         # Left to choose, llama.cpp ignores an integrated GPU next to a discrete one.
-        names = ",".join(f"SIM{number}" for number, kind in enumerate(devices.split(",")) if kind)
-        return engine.logits(engine.model(self.shape), devices=names, **work)
+        return engine.logits(engine.model(self.shape), devices=device_names(devices), **work)
+
+
+def logits_hash(run: Run) -> str:
+    """Fails on logits that are not finite, which would hash alike whatever went wrong."""
+    [result] = run.records
+    assert result["finite"]
+    return result["hash"]
 
 
 RESIDENT = Workload("resident", "tiny")
 PARTIAL = Workload("partial-offload", "tiny", {"gpu_layers": 3})
 HOST_EXPERTS = Workload("host-experts", "tiny-moe", {"on_host": "_exps"})
+RESIDENT_EXPERTS = Workload("resident-experts", "tiny-moe")
+SAVED_STATE = Workload("saved-state", "tiny", {"state": 1})
 GROWING = Workload("growing-batches", "tiny", {"prompt": 64, "steps": 8, "growth": 11})
 EXPERT_CACHE = Workload("expert-cache", "tiny-moe", {"on_host": "_exps", "expert_cache": 4 << 20})
 HOST_FEED_FORWARD = Workload(
@@ -42,7 +50,7 @@ HOST_FEED_FORWARD = Workload(
 COMMON = [RESIDENT, PARTIAL, HOST_EXPERTS]
 RARER = [
     GROWING,
-    Workload("resident-experts", "tiny-moe"),
+    RESIDENT_EXPERTS,
     EXPERT_CACHE,
     HOST_FEED_FORWARD,
     Workload("no-layers-offloaded", "tiny", {"gpu_layers": 0}),

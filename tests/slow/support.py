@@ -37,12 +37,6 @@ def sanitized(engine, command, settings=None):
     return run
 
 
-def logits_hash(run):
-    [result] = run.records
-    assert result["finite"]
-    return result["hash"]
-
-
 def completion(engine, model, **options):
     """The command that answers the question at the end of the demo's story."""
     arguments = flags(

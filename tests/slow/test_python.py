@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ..engine.harness import Side
+from ..engine.harness import RING_OFF, Side
 from .support import STORY, built, sanitized
 
 SCRIPT = Path(__file__).with_name("ask_in_python.py")
@@ -60,5 +60,5 @@ def test_equals_stock(route, command, stock):
 @pytest.mark.parametrize("devices", ["integrated"], indirect=True)
 def test_without_protection_the_race_shows(route, command, stock):
     engine, settings = route
-    run = engine.run(Side.FERRY, command, {**settings, "GGML_SCHED_UMA_RING": "1"})
+    run = engine.run(Side.FERRY, command, {**settings, **RING_OFF})
     assert run.records != stock

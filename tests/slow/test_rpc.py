@@ -9,12 +9,11 @@ import pytest
 
 from ..engine.harness import HERE, NO_GRAPH_REUSE, Side, flags
 from ..engine.sanitizer import SANITIZE
-from ..engine.workloads import GROWING, HOST_EXPERTS, PARTIAL, RESIDENT, Workload
+from ..engine.workloads import GROWING, HOST_EXPERTS, PARTIAL, RESIDENT, SAVED_STATE, logits_hash
 from .servers import serving, wait_until
-from .support import check_no_race, completion, logits_hash, sanitized
+from .support import check_no_race, completion, sanitized
 
 EXIT_ON_TERM = Path(__file__).with_name("exit_on_term.cpp")
-SAVED_STATE = Workload("saved-state", "tiny", {"state": 1})
 # With a link between the servers, the first would listen on every interface.
 NO_SERVER_LINK = {"GGML_RPC_NO_COMM": "1"}
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from ..engine.harness import Side
+from ..engine.harness import RING_OFF, Side
 from ..engine.sanitizer import GO_ON, SANITIZE
 from .llama_server import SLOTS, complete_all, llama_server
 from .support import STORY, check_no_race
@@ -49,7 +49,7 @@ def test_answers_are_stable_and_equal_stock(engine, tools, real_model, stock_ans
 
 
 def test_without_protection_the_race_shows(engine, tools, real_model, stock_answers):
-    settings = {**engine.simulated("integrated"), **GO_ON, "GGML_SCHED_UMA_RING": "1"}
+    settings = {**engine.simulated("integrated"), **GO_ON, **RING_OFF}
     given = None
     # The server crashes if the device reads an overwritten list of rows that is out of range.
     with (

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ..engine.harness import Side
+from ..engine.harness import Side, device_names
 from ..engine.sanitizer import SANITIZE
 from .llama_server import SLOTS, llama_server, post
 from .support import check_no_race
@@ -24,10 +24,9 @@ def complete(server, tokens, count=12, slot=0):
 @pytest.fixture(params=["integrated", "discrete,discrete"])
 def compare(request, engine, tools):
     """Checks that `ask(server)` gives the same on Ferry as on stock."""
-    names = ",".join(f"SIM{number}" for number, _ in enumerate(request.param.split(",")))
 
     def compare(ask, *switches, **options):
-        options |= {"device": names, "ctx_size": SLOTS * SLOT_CELLS}
+        options |= {"device": device_names(request.param), "ctx_size": SLOTS * SLOT_CELLS}
         model, results = engine.model("tiny-served"), []
         for side, schedule in ((Side.STOCK, "blocking"), (Side.FERRY, "late")):
             settings = {**engine.simulated(request.param, schedule), **SANITIZE}

@@ -3,17 +3,18 @@
 import pytest
 
 from ..engine.harness import NO_GRAPH_REUSE, Side
-from ..engine.workloads import GROWING, HOST_EXPERTS, PARTIAL, RESIDENT, Workload
-from .support import completion, logits_hash, sanitized
-
-WORK = [
-    RESIDENT,
-    PARTIAL,
+from ..engine.workloads import (
     GROWING,
     HOST_EXPERTS,
-    Workload("resident-experts", "tiny-moe"),
-    Workload("saved-state", "tiny", {"state": 1}),
-]
+    PARTIAL,
+    RESIDENT,
+    RESIDENT_EXPERTS,
+    SAVED_STATE,
+    logits_hash,
+)
+from .support import completion, sanitized
+
+WORK = [RESIDENT, PARTIAL, GROWING, HOST_EXPERTS, RESIDENT_EXPERTS, SAVED_STATE]
 
 
 @pytest.mark.parametrize("reuse", [{}, NO_GRAPH_REUSE], ids=["reused", "rebuilt"])

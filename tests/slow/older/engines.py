@@ -1,13 +1,12 @@
 """The engines of `scripts/setup older`, by the names of their folders."""
 
 import functools
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from ...engine.harness import CACHE, ROOT, Engine
+from ...engine.harness import CACHE, ROOT, Engine, compile_cxx
 
 NETWORK = Path(__file__).resolve().parent / "network.cpp"
 
@@ -41,10 +40,8 @@ def find(name, scratch):
 def network(engine, *options):
     """network.cpp, compiled against the engine's shared libraries unless `options` name others."""
     output = engine.scratch / f"network-{len(list(engine.scratch.glob('network-*')))}"
-    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-Wall", "-Wextra", "-Werror", NETWORK]
-    command += [f"-I{engine.source}/ggml/include", f"-I{engine.source}/include", "-o", output]
+    headers = [f"-I{engine.source}/ggml/include", f"-I{engine.source}/include"]
     shared = [f"-L{engine.libraries}", f"-Wl,-rpath-link,{engine.libraries}", "-lggml"]
     shared += ["-lggml-base", "-Wl,--allow-shlib-undefined"]
     is_static = any(str(option).endswith(".a") for option in options)
-    subprocess.run([*command, *options, *([] if is_static else shared)], check=True)
-    return output
+    return compile_cxx(NETWORK, output, *headers, *options, *([] if is_static else shared))

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from ...engine.harness import NO_GRAPH_REUSE, PROBES, ROOT, Side
-from ...engine.workloads import COMMON, GROWING, HOST_FEED_FORWARD, RESIDENT
-from ..support import logits_hash, sanitized
+from ...engine.workloads import COMMON, GROWING, HOST_FEED_FORWARD, RESIDENT, logits_hash
+from ..support import sanitized
 
 ENGINES = ["llama-0.12", "llama-0.26"]
 # conda-forge's build would otherwise start MKL's threads, and use a Vulkan device if there is one.

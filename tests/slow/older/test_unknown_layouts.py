@@ -18,6 +18,7 @@ class Change:
     name: str
     # A file of ggml's, a piece of it, and what takes the place of that piece.
     edits: list[tuple[str, str, str]]
+    # What a preloaded Ferry says of it, if it can tell, and what the configure step says.
     preloaded: str | None
     configured: str
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from ...engine.harness import RunError, Side
-from ..support import logits_hash, sanitized
+from ...engine.harness import LAVAPIPE_DRIVER, RunError, Side
+from ...engine.workloads import logits_hash
+from ..support import sanitized
 
 HERE = Path(__file__).resolve().parent
-DRIVERS = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
 # ggml-vulkan leaves out a CPU device unless it is named.
-LAVAPIPE = {"VK_DRIVER_FILES": ":".join(map(str, DRIVERS)), "GGML_VK_VISIBLE_DEVICES": "0"}
+LAVAPIPE = {"VK_DRIVER_FILES": LAVAPIPE_DRIVER, "GGML_VK_VISIBLE_DEVICES": "0"}
 IMPORTED = "Vulkan0 buffers are imported host memory"
 PLACEMENTS = {
     "on the device": {"state": 1},
@@ -20,7 +20,7 @@ PLACEMENTS = {
 
 @pytest.fixture(scope="module")
 def prebuilt(older):
-    if not DRIVERS:
+    if not LAVAPIPE_DRIVER:
         pytest.skip("lavapipe is not installed")
     return older("llama-0.12")
 
