@@ -24,7 +24,7 @@ pub extern "C-unwind" fn ferry_engine_layout() -> *const c_char {
 /// With such a reason, ggml's functions are stock's, and the `ferry_sched_*` ones do nothing and return 0 or false.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_hand_over_reason() -> *const c_char {
-    // Only the lack of a ggml can pass.
+    // A process may first lack a ggml and later have a lasting reason, so it keeps a text for each.
     static REASONS: [OnceLock<CString>; 2] = [const { OnceLock::new() }; 2];
     entry(|| {
         host::verdict().err().map_or(null(), |reason| keep(reason, &REASONS[usize::from(reason == host::NO_GGML)]))

@@ -9,9 +9,10 @@ use crate::driver::page_size;
 use crate::host::raw::BufferVtable;
 use crate::host::{Buffer, BufferType, Rows, Tensor, backend_calls, watch};
 use crate::memory::ram;
+use crate::transfer::pinned::map_for_device;
 use crate::transfer::{parallel, relay};
 use crate::{fatal, warning};
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::MmapRaw;
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -41,13 +42,14 @@ pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
         crate::host::settings::warn(&source.warnings);
         settings.import
     });
-    static SAID: [Once; 2] = [Once::new(), Once::new()];
+    static SAID_IMPORTED: Once = Once::new();
+    static SAID_LEFT: Once = Once::new();
     if size == 0 || !is_vulkan(buft) || !*WANTED {
         return None;
     }
     import(buft, size)
-        .inspect(|_| SAID[0].call_once(|| crate::info!("{buft} buffers are imported host memory")))
-        .inspect_err(|reason| SAID[1].call_once(|| warning!("a {buft} buffer is left to the backend: {reason}")))
+        .inspect(|_| SAID_IMPORTED.call_once(|| crate::info!("{buft} buffers are imported host memory")))
+        .inspect_err(|reason| SAID_LEFT.call_once(|| warning!("a {buft} buffer is left to the backend: {reason}")))
         .ok()
 }
 
@@ -58,11 +60,7 @@ pub fn import(buft: BufferType, size: usize) -> Result<Buffer, String> {
     // A driver faults in all that it imports, which past the available RAM would end the process.
     let bytes = size.checked_next_multiple_of(page_size()).filter(|&bytes| bytes <= ram::available());
     let bytes = bytes.ok_or_else(|| format!("{size} bytes of RAM are not available"))?;
-    let memory = MmapMut::map_anon(bytes).map_err(|error| format!("cannot map {bytes} bytes: {error}"))?;
-    // Huge pages only make it faster. A fork must not part this process from the pages that the device has.
-    memory.advise(Advice::HugePage).ok();
-    memory.advise(Advice::DontFork).map_err(|error| error.to_string())?;
-    let memory = MmapRaw::from(memory);
+    let memory = MmapRaw::from(map_for_device(bytes).map_err(|error| format!("cannot map {bytes} bytes: {error}"))?);
     // SAFETY: `free` unmaps the memory only after it has freed the backend's buffer.
     let inner = unsafe { device.buffer_from_host(memory.as_mut_ptr().cast(), bytes, bytes) }
         .ok_or_else(|| format!("the device did not import {bytes} bytes of host memory"))?;

@@ -37,7 +37,7 @@ unsafe extern "C-unwind" fn set(_: Buffer, tensor: Tensor, data: *const u8, offs
     watch::route("direct");
     // SAFETY: callers of the slot keep the range inside the tensor and inside `data`, which as with any device's
     // memory lies apart.
-    unsafe { parallel::fill(data, tensor.data().add(offset), size) }
+    unsafe { parallel::share_copy(data, tensor.data().add(offset), size) }
 }
 
 unsafe extern "C-unwind" fn copy(_: Buffer, from: Tensor, to: Tensor) -> bool {

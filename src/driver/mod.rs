@@ -1,7 +1,9 @@
 //! What ggml's backends do not offer and a vendor's driver does: telling memory apart, page-locking it, and sharing it.
 //!
 //! A driver is loaded when a backend of its vendor first needs it. Ferry works in the engine's own contexts, and
-//! leaves the calling thread's current one as it was. Copies and events are the backend's business, not the driver's.
+//! leaves the calling thread's current one as it was. An engine's copies and their order stay the backend's business.
+//!
+//! [`vulkan`] stands apart: it serves the `ferry_vk_*` functions, on a device that no backend has.
 
 pub mod cuda;
 pub mod cuda_timer;

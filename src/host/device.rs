@@ -24,6 +24,11 @@ impl Device {
         self.read().reg
     }
 
+    /// The name of its registry, such as "CUDA"; empty if it has none.
+    pub fn family(self) -> String {
+        self.registry().map(|registry| registry.to_string()).unwrap_or_default()
+    }
+
     pub fn context(self) -> *mut c_void {
         self.read().context
     }
@@ -131,8 +136,12 @@ impl Registry {
         unsafe { required!(self.vtable(), get_name)(self) }
     }
 
+    fn name_or_null(self) -> *const c_char {
+        if self.vtable().get_name.is_some() { self.name() } else { std::ptr::null() }
+    }
+
     pub fn is_named(self, wanted: &CStr) -> bool {
-        let name = if self.vtable().get_name.is_some() { self.name() } else { std::ptr::null() };
+        let name = self.name_or_null();
         // SAFETY: the name is a C string that lives as long as the registry.
         !name.is_null() && unsafe { CStr::from_ptr(name) } == wanted
     }
@@ -164,8 +173,7 @@ impl fmt::Display for Device {
 
 impl fmt::Display for Registry {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let name = if self.vtable().get_name.is_some() { self.name() } else { std::ptr::null() };
         // SAFETY: the name lives as long as the registry.
-        out.pad(&unsafe { super::text(name) })
+        out.pad(&unsafe { super::text(self.name_or_null()) })
     }
 }

@@ -23,9 +23,8 @@ pub struct Quirks {
 
 impl Quirks {
     pub fn of(device: Device) -> Self {
-        let family = device.registry().map(|registry| registry.to_string()).unwrap_or_default();
         let plain = Self::default();
-        match family.as_str() {
+        match device.family().as_str() {
             "CUDA" => Self { reads_pinned: true, streams_well: true, ..plain },
             "ROCm" => Self { reads_pinned: true, ..plain },
             "SIM" => Self { streams_well: true, respects_lifetimes: true, ..plain },

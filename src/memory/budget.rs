@@ -58,8 +58,9 @@ pub struct Budget {
     pub limit: Option<usize>,
     /// What the device would take if RAM were endless.
     ceiling: usize,
-    /// What it takes before it draws on RAM, and how much RAM is free.
+    /// What it takes before it draws on RAM: the free part of a carve-out, or `usize::MAX` if it never does.
     pub apart: usize,
+    /// The free bytes of the RAM that it draws on.
     ram: usize,
 }
 
@@ -89,7 +90,9 @@ impl Budget {
             (_, None) => budget.certainty = Certainty::Estimated,
             (_, Some(ram)) => budget.share_ram(facts, ram),
         }
-        facts.limit.into_iter().for_each(|limit| budget.cap(limit));
+        if let Some(limit) = facts.limit {
+            budget.cap(limit);
+        }
         budget
     }
 

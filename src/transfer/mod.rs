@@ -2,6 +2,10 @@
 //!
 //! Every call checks its bounds. A blocking call first waits for the scheduled work that uses the same bytes, and a
 //! queued one is entered in its queue's ledger, so that the scheduler can order its own steps against it.
+//!
+//! [`flight`] does that waiting and keeps the ledgers. [`link`] then picks the route: the [`router`] for CUDA and ROCm,
+//! the [`relay`] for ggml-vulkan, and otherwise the backend's own. The first two stage through a [`ring`]. [`shared`] is
+//! for device buffers that lie in RAM. [`vulkan`] stands apart: it serves the `ferry_vk_*` functions, without ggml.
 
 pub mod batch;
 pub mod detour;

@@ -197,14 +197,14 @@ pub fn prepare(bytes: usize) {
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: the caller's promise.
-    unsafe { if bytes < MIN_BYTES { to.copy_from_nonoverlapping(from, bytes) } else { fill(from, to, bytes) } }
+    unsafe { if bytes < MIN_BYTES { to.copy_from_nonoverlapping(from, bytes) } else { share_copy(from, to, bytes) } }
 }
 
 /// A [`copy`] that is worth sharing at any size, as one onto untouched pages is.
 ///
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
-pub unsafe fn fill(from: *const u8, to: *mut u8, bytes: usize) {
+pub unsafe fn share_copy(from: *const u8, to: *mut u8, bytes: usize) {
     let row = |address| Strided { address, stride: 0 };
     let (source, target) = (row(from.expose_provenance()), row(to.expose_provenance()));
     let job = Job { from: Some(source), to: target, size: bytes, count: 1, from_uncached: false };

@@ -13,6 +13,15 @@ pub fn total() -> usize {
     TOTAL.load(Relaxed)
 }
 
+/// Fresh pages that a device is to hold on to. A fork must not part this process from them, as older kernels let it.
+pub fn map_for_device(bytes: usize) -> std::io::Result<MmapMut> {
+    let map = MmapMut::map_anon(bytes)?;
+    // Huge pages only make it faster.
+    map.advise(Advice::HugePage).ok();
+    map.advise(Advice::DontFork)?;
+    Ok(map)
+}
+
 /// Its owner drops it only when no queued work uses it.
 pub struct Pinned {
     map: ManuallyDrop<MmapRaw>,
@@ -22,10 +31,7 @@ pub struct Pinned {
 
 impl Pinned {
     pub fn new(driver: &'static dyn Driver, context: Context, bytes: usize, access: Access) -> Result<Self, String> {
-        let mut map = MmapMut::map_anon(bytes.next_multiple_of(page_size())).map_err(|error| error.to_string())?;
-        // Huge pages only make it faster. Older kernels let a fork part a process from the pages that it has locked.
-        map.advise(Advice::HugePage).ok();
-        map.advise(Advice::DontFork).map_err(|error| error.to_string())?;
+        let mut map = map_for_device(bytes.next_multiple_of(page_size())).map_err(|error| error.to_string())?;
         parallel::fault_in(&mut map);
         let start = map.as_mut_ptr().expose_provenance();
         // SAFETY: `drop` unlocks the pages before it unmaps them.

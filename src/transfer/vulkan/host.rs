@@ -27,8 +27,8 @@ pub unsafe fn copy(from: Grid, to: Grid, from_uncached: bool) {
     let end = |grid: Grid| Strided { address: grid.start, stride: grid.stride };
     let pending = Pending::default();
     // The threads share out either whole rows or one row, so long rows go one by one.
-    let rows = if from.size < SHARED_FROM { from.count } else { 1 };
-    for (from, to) in from.pieces(from.bytes(), rows).zip(to.pieces(from.bytes(), rows)) {
+    let rows_per_job = if from.size < SHARED_FROM { from.count } else { 1 };
+    for (from, to) in from.pieces(from.bytes(), rows_per_job).zip(to.pieces(from.bytes(), rows_per_job)) {
         let job = Job { from: Some(end(from)), to: end(to), size: from.size, count: from.count, from_uncached };
         // SAFETY: the caller's promise, and `pending` waits for its jobs when it is dropped.
         unsafe { pending.add(job) }
