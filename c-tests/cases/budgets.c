@@ -206,6 +206,38 @@ FERRY_TEST(a_replaced_or_failed_buffer_does_not_count) {
     CHECK_EQ(budget_of(device->device).allocated, before);
 }
 
+// What CUDA's and Vulkan's pinned types do when they get no pinned memory.
+static ggml_backend_buffer_t fall_back(ggml_backend_buffer_type_t type UNUSED, size_t size) {
+    return ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size);
+}
+
+static ggml_backend_buffer_type_t without_pinned_memory(ggml_backend_t backend) {
+    ggml_backend_buffer_type_t type = ggml_backend_dev_host_buffer_type(backend->device);
+    type->iface.alloc_buffer = fall_back;
+    return type;
+}
+
+FERRY_TEST(a_pinned_buffer_that_falls_back_counts_once) {
+    setenv("FERRY_MEMORY_LIMIT", "CPU=3M", 1);
+    ggml_backend_buffer_type_t type = without_pinned_memory(DEVICE(.pinned = true));
+    ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(type, MIB(2));
+    CHECK(buffer);
+    CHECK_EQ(budget_of(NULL).allocated, MIB(2));
+    CHECK(!ggml_backend_buft_alloc_buffer(type, MIB(2)));
+    ggml_backend_buffer_free(buffer);
+    CHECK_EQ(budget_of(NULL).allocated, 0);
+}
+
+FERRY_TEST(a_vulkan_ring_that_got_no_pinned_memory_does_not_count) {
+    ggml_backend_t device = DEVICE(.registry = "Vulkan", .pinned = true, .sets_async = true);
+    without_pinned_memory(device);
+    const float value = 1;
+    ggml_backend_tensor_set_async(device, stored(device, WIDTH, 0), &value, 0, sizeof value);
+    ggml_backend_synchronize(device);
+    CHECK(logged(GGML_LOG_LEVEL_INFO, "no pinned memory"));
+    CHECK_EQ(budget_of(NULL).allocated, 0);
+}
+
 static size_t own_list_size(ggml_backend_buffer_type_t type UNUSED, tensor **tensors UNUSED, int n) { return MIB(n); }
 
 static ggml_backend_buffer_t own_list(ggml_backend_buffer_type_t type, tensor **tensors, int n) {

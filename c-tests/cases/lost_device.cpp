@@ -85,6 +85,21 @@ FERRY_TEST(buffer_is_freed_before_its_scheduler) {
     free_scheduler();
 }
 
+FERRY_TEST(vulkan_backend_is_freed_with_its_staging_ring) {
+    mock_options options = {};
+    options.registry = "Vulkan";
+    options.pinned = options.sets_async = true;
+    ggml_backend_t device = add_device(options), loader = ggml_backend_dev_init(device->device, nullptr);
+    const float value = 1;
+    ggml_backend_tensor_set_async(loader, stored(device, WIDTH, 0), &value, 0, sizeof value);
+    ggml_backend_synchronize(loader);
+    CHECK(mock.live_events > 0);
+    lose_devices();
+    CHECK(!throws([&] { ggml_backend_free(loader); }));
+    CHECK(logged(GGML_LOG_LEVEL_WARN, "DEV0"));
+    CHECK_EQ(mock.live_events, 0);
+}
+
 // The device is not lost: its work must still finish before its memory goes.
 FERRY_TEST(free_waits_again_after_one_wait_threw) {
     submit_product();

@@ -3,7 +3,7 @@
 use super::types::*;
 use super::{apply, entry, or_stock};
 use crate::host::Backend;
-use crate::transfer::{detour, flight};
+use crate::transfer::flight;
 use std::ffi::c_char;
 
 #[apply(or_stock!)]
@@ -141,10 +141,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_event_free(event: ggml_backend_even
 #[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_event_record(event: ggml_backend_event_t, backend: ggml_backend_t) {
-    entry(|| {
-        detour::rejoin(arg!(backend));
-        arg!(backend).record(arg!(event))
-    })
+    entry(|| flight::record(arg!(backend), arg!(event)))
 }
 
 #[apply(or_stock!)]
@@ -156,9 +153,5 @@ pub extern "C-unwind" fn ggml_backend_event_synchronize(event: ggml_backend_even
 #[apply(or_stock!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_event_wait(backend: ggml_backend_t, event: ggml_backend_event_t) {
-    entry(|| {
-        detour::end(arg!(backend));
-        crate::transfer::shared::unused::remove(arg!(backend));
-        arg!(backend).wait(arg!(event))
-    })
+    entry(|| flight::wait(arg!(backend), arg!(event)))
 }

@@ -1,6 +1,5 @@
 //! The buffers that Ferry supplies, and the calls on any buffer that are more than one vtable slot.
 
-mod account;
 pub mod cpu;
 pub mod imported;
 pub mod multi;
@@ -13,6 +12,7 @@ pub use place::allocate_list;
 
 use crate::host::raw::Usage;
 use crate::host::{Buffer, BufferType};
+use crate::memory::account;
 use crate::memory::policy::Request;
 use crate::transfer::{self, flight, link};
 

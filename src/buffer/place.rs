@@ -1,15 +1,21 @@
 //! Carries out the placement policy: tries each kind of memory that it names, and says what came of it.
 
-use super::account::{Claim, Holder};
 use super::survey::{self, Survey, settings};
 use super::{imported, multi, ordinary, shared};
 use crate::host::{Buffer, BufferType, Tensor};
 use crate::memory::Mebibytes;
+use crate::memory::account::{Claim, Holder};
 use crate::memory::policy::{self, Kind, Reason, Request};
 use crate::memory::ram::{self, Ram};
 use crate::transfer::shared::{Memory, adopt};
 use crate::{error, info, warning};
+use std::cell::Cell;
 use std::sync::OnceLock;
+
+thread_local! {
+    /// Whether this thread is in the middle of allocating a host buffer.
+    static IN_HOST_TYPE: Cell<bool> = const { Cell::new(false) };
+}
 
 fn holder_of(buft: BufferType) -> Holder {
     buft.device().filter(|_| !buft.is_host())
@@ -19,6 +25,11 @@ pub fn allocate(buft: BufferType, request: Request) -> Option<Buffer> {
     /// Only its total is looked at, which stays as it is.
     static RAM: OnceLock<Option<Ram>> = OnceLock::new();
     let (holder, settings) = (holder_of(buft), settings());
+    let was_in_host_type = scopeguard::guard(IN_HOST_TYPE.replace(holder.is_none()), |was| IN_HOST_TYPE.set(was));
+    // A pinned type that gets no pinned memory asks for a CPU buffer. The outer call has claimed those bytes already.
+    if *was_in_host_type && holder.is_none() {
+        return ordinary(buft, request.size);
+    }
     let claim = Claim::new(holder, request.size);
     let ram = holder.and_then(|_| *RAM.get_or_init(|| ram::measure(settings.ram)));
     let (buffer, kind) = if request.size > 0 && policy::is_in_question(request, ram, settings) {
@@ -26,7 +37,9 @@ pub fn allocate(buft: BufferType, request: Request) -> Option<Buffer> {
     } else {
         (ordinary(buft, request.size)?, Kind::Ordinary)
     };
-    if kind == Kind::System { Claim::new(None, request.size) } else { claim }.keep_for(buffer);
+    // System memory counts as the host's.
+    let claim = if kind == Kind::System { Claim::new(None, request.size) } else { claim };
+    claim.keep_for(buffer);
     Some(buffer)
 }
 
@@ -87,7 +100,8 @@ fn place(buft: BufferType, request: Request, survey: &Survey) -> Option<(Buffer,
     None
 }
 
-/// [`BufferType::allocate_list`], within the device's limit.
+/// [`BufferType::allocate_list`], within the device's limit. `None` if the backend has no way of its own, and
+/// `Some(None)` if the allocation failed.
 pub fn allocate_list(buft: BufferType, tensors: &[Tensor]) -> Option<Option<Buffer>> {
     let holder = holder_of(buft);
     if let Some(size) = (!settings().limits.is_empty()).then(|| buft.list_size(tensors)).flatten() {

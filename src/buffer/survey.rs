@@ -1,12 +1,12 @@
 //! Gathers what the budgets are made from: each backend's report, its driver's word, and the state of RAM.
 
-use super::account::{self, Holder};
 use crate::config::Source;
 use crate::config::memory::MemorySettings;
 use crate::driver::sharing::Gpu;
 use crate::host::once::warn_once;
 use crate::host::raw::{DEVICE_CPU, DEVICE_GPU, DEVICE_IGPU, DEVICE_META};
 use crate::host::{Device, symbols};
+use crate::memory::account::{self, Holder};
 use crate::memory::budget::{self, Budget, Class, Facts, Pool};
 use crate::memory::ram::{self, Ram};
 use crate::memory::{Figures, carve_out};
@@ -67,8 +67,7 @@ impl Survey {
         };
         let host = Self { holder: None, facts, gpu: None, ram };
         let Some(device) = device else { return host };
-        let (kind, name) = (device.kind(), device.to_string());
-        let family = device.registry().map(|registry| registry.to_string()).unwrap_or_default();
+        let (kind, name, family) = (device.kind(), device.to_string(), device.family());
         let is_gpu = matches!(kind, DEVICE_GPU | DEVICE_IGPU);
         if kind == DEVICE_CPU || (total == 0 && !is_gpu && kind != DEVICE_META) {
             return host;
@@ -136,20 +135,18 @@ impl Survey {
 /// The pool that is shortest if these allocations are made, and by how much. `None` if they fit.
 pub fn shortfall(allocations: impl Iterator<Item = (Holder, usize)>) -> Option<(Holder, Pool, usize)> {
     let ram = ram::measure(settings().ram);
-    let (mut holders, mut demands) = (Vec::new(), Vec::<(Budget, usize)>::new());
+    let (mut holders, mut demands) = (Vec::<Holder>::new(), Vec::<(Budget, usize)>::new());
     for (device, bytes) in allocations {
-        let known = |holder| holders.iter().position(|&known| known == holder);
-        let at = known(device).ok_or(()).or_else(|()| {
+        let at = holders.iter().position(|&holder| holder == device).unwrap_or_else(|| {
+            // The device may turn out to have the host's budget.
             let survey = Survey::with(device, ram);
-            known(survey.holder).ok_or((survey.holder, survey.budget()))
+            holders.iter().position(|&holder| holder == survey.holder).unwrap_or_else(|| {
+                holders.push(survey.holder);
+                demands.push((survey.budget(), 0));
+                holders.len() - 1
+            })
         });
-        match at {
-            Ok(at) => demands[at].1 = demands[at].1.saturating_add(bytes),
-            Err((holder, budget)) => {
-                holders.push(holder);
-                demands.push((budget, bytes));
-            }
-        }
+        demands[at].1 = demands[at].1.saturating_add(bytes);
     }
     let short = budget::shortfall(&demands)?;
     let (holder, pool) = short.demand.map_or((None, Pool::Shared), |at| (holders[at], demands[at].0.pool));

@@ -1,6 +1,7 @@
-//! Policy about memory: how much there is, how much of it Ferry may take, and which kind a buffer gets.
+//! Policy about memory: how much there is, how much is held, how much Ferry may take, and which kind a buffer gets.
 #![forbid(unsafe_code)]
 
+pub mod account;
 pub mod budget;
 pub mod carve_out;
 pub mod mappings;

@@ -120,7 +120,7 @@ impl Queue {
         }
         let issued = self.ledger().issued();
         if !catch::succeeds(|| self.block(None)) {
-            crate::warning!("{} cannot be waited for: its memory is freed as if its work had ended", self.backend);
+            warn_of_write_off(self.backend);
         }
         self.ledger().complete(issued);
     }
@@ -135,6 +135,17 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         self.free_events();
+    }
+}
+
+fn warn_of_write_off(backend: Backend) {
+    crate::warning!("{backend} cannot be waited for: its memory is freed as if its work had ended");
+}
+
+/// [`Queue::drain_or_write_off`], for work that no ledger knows of.
+pub(super) fn synchronize_or_write_off(backend: Backend) {
+    if !(0..2).any(|_| catch::succeeds(|| backend.synchronize())) {
+        warn_of_write_off(backend);
     }
 }
 
@@ -274,6 +285,19 @@ pub fn synchronize(backend: Backend) {
     let issued = queue.ledger().issued();
     queue.block(None);
     queue.ledger().complete(issued);
+}
+
+/// Records an event of the engine's, behind all that it has asked of `backend`.
+pub fn record(backend: Backend, event: Event) {
+    detour::rejoin(backend);
+    backend.record(event);
+}
+
+/// Puts all that the engine asks of `backend` from now on behind its event.
+pub fn wait(backend: Backend, event: Event) {
+    detour::end(backend);
+    unused::remove(backend);
+    backend.wait(event);
 }
 
 /// Finishes and forgets a backend that is about to be freed, so that a new one at its address starts afresh.

@@ -95,7 +95,7 @@ impl Link {
     }
 }
 
-fn can_queue(backend: Backend) -> bool {
+pub(super) fn can_queue(backend: Backend) -> bool {
     backend.vtable().set_tensor_async.is_some() && backend.vtable().get_tensor_async.is_some()
 }
 

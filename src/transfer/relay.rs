@@ -8,12 +8,13 @@
 
 use super::batch::Direction;
 use super::lane::{Lane, Part};
-use super::parallel;
 use super::ring::{Block, Ring};
 use super::router::{RING_PAYS_AFTER, is_large};
+use super::{flight, link, parallel};
 use crate::config::transfer::TransferSettings;
 use crate::host::raw::DEVICE_GPU;
 use crate::host::{Backend, Buffer, BufferType, Device, Event, Tensor, backend_calls, watch};
+use crate::memory::account;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
@@ -70,7 +71,7 @@ pub fn release(buffer: Buffer) {
 pub fn forget(backend: Backend) {
     let state = RELAYS.lock().remove(&Owner::Engine(backend));
     if let Some(State::Ready(relay)) = state {
-        backend.synchronize();
+        flight::synchronize_or_write_off(backend);
         drop(relay);
     }
 }
@@ -139,6 +140,7 @@ struct Queue {
 }
 
 impl Relay {
+    /// A relay on the engine's backend or, for blocking copies, on a new one.
     fn new(device: Device, engines: Option<Backend>, settings: TransferSettings) -> Option<Self> {
         let TransferSettings { piece, depth, .. } = settings;
         let make = || {
@@ -149,9 +151,9 @@ impl Relay {
             let backend = engines.or_else(|| unsafe { device.init(std::ptr::null()) })?;
             let events = (0..depth).map_while(|_| device.new_event()).collect();
             let queue = Queue { backend, blocking: engines.is_none(), events, last: Cell::new(0) };
-            let calls = backend.vtable();
-            let able = calls.set_tensor_async.and(calls.event_record).and(calls.event_wait).is_some();
-            (able && calls.get_tensor_async.is_some() && queue.events.len() == depth).then(|| Self {
+            let vtable = backend.vtable();
+            let has_events = vtable.event_record.and(vtable.event_wait).is_some() && queue.events.len() == depth;
+            (has_events && link::can_queue(backend)).then(|| Self {
                 ring: Ring::new(slots, piece, depth),
                 queue,
                 calls: 0,
@@ -199,6 +201,8 @@ impl Block for Slots {
 
 impl Drop for Slots {
     fn drop(&mut self) {
+        // The CPU buffer that a backend gives for want of pinned memory came through Ferry, and counts as held.
+        account::release(self.0);
         // SAFETY: nothing else knows the buffer, and no queued work uses it.
         unsafe { self.0.free() }
     }
@@ -245,7 +249,7 @@ impl Lane for Queue {
 
     unsafe fn queue(&self, direction: Direction, part: Part<Tensor>) {
         // SAFETY: the caller's promise.
-        unsafe { super::link::queue_plainly(self.backend, direction, part) };
+        unsafe { link::queue_plainly(self.backend, direction, part) };
     }
 
     fn record(&self, slot: usize) {

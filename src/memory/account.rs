@@ -1,5 +1,4 @@
 //! The bytes that live buffers take on each device.
-#![forbid(unsafe_code)]
 
 use crate::host::{Buffer, Device};
 use parking_lot::Mutex;
