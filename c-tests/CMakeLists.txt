@@ -22,8 +22,8 @@ find_program(VALGRIND valgrind)
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning costs differential)
 set(ferry_suites exports streaming budgets placement fast_routes ring prepare_inputs in_place pins settings
-                 out_of_memory exceptions lost_device two_schedulers misuse call_sequences limits)
-list(APPEND ferry_suites sanitizer_order sanitizer_raw_writes sanitizer_switches)
+                 out_of_memory exceptions lost_device two_schedulers misuse call_sequences limits
+                 sanitizer_order sanitizer_raw_writes sanitizer_switches)
 # Not for valgrind: it replaces malloc, and cannot run every instruction of ggml's CPU kernels.
 set(native_suites heap real_cpu sanitizer_mutation sanitizer_memory)
 
@@ -101,6 +101,7 @@ if(VALGRIND)
     add_suites(valgrind SUITES ${checked_suites} ENVIRONMENT FERRY_TEST_SEEDS=1-100
         COMMAND "${VALGRIND}" --quiet --error-exitcode=99 --leak-check=full
                 --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect
+                "--suppressions=${CMAKE_CURRENT_SOURCE_DIR}/valgrind.supp"
                 $<TARGET_FILE:c-tests-ferry>)
 else()
     add_suites(valgrind SUITES not_installed COMMAND sh -c "exit 77")
