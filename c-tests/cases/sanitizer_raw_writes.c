@@ -2,6 +2,7 @@
 #include "reports.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum { BYTES = WIDTH * sizeof(float) };
@@ -75,6 +76,27 @@ FERRY_TEST(a_queue_s_own_writes_are_not_raw) {
     ggml_backend_synchronize(device);
     CHECK_ALL(job.x, 8);
     CHECK_NO_RACE();
+}
+
+static bool copy_at_once(ggml_backend_t source UNUSED, ggml_backend_t target UNUSED, const tensor *from, tensor *to) {
+    memcpy(to->data, from->data, ggml_nbytes(from));
+    return true;
+}
+
+// A backend may decline a copy, so the sanitizer learns of one only afterwards, when it may have run already.
+FERRY_TEST(a_queue_s_copy_is_not_raw_and_hides_no_raw_write) {
+    ggml_backend_t device = DEVICE(.reads_host = true, .eager = true);
+    device->iface.cpy_tensor_async = copy_at_once;
+    tensor *sevens = stored(rig.cpu, WIDTH, 7);
+    sanitize();
+    struct job job = direct_doubling(device, stored(rig.cpu, WIDTH, 1));
+    for (int writes_raw = 0; writes_raw < 2; writes_raw++) {
+        queue(device, job.g);
+        if (writes_raw) fill(job.x, 2);
+        ggml_backend_tensor_copy_async(device, device, sevens, job.x);
+        ggml_backend_synchronize(device);
+        CHECK_RACES(writes_raw, WRITE_AFTER_READ);
+    }
 }
 
 FERRY_TEST(the_gaps_of_a_view_may_be_written) {

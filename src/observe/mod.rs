@@ -83,6 +83,14 @@ pub struct Ticket {
     queued: Option<(QueueKey, Stamp)>,
 }
 
+impl Ticket {
+    /// For a call that threw: the host has learnt nothing by it.
+    pub fn failed(self) -> Self {
+        Self { learns: None, ..self }
+    }
+}
+
+/// Is told of each call three times: [`Self::enter`], [`Self::apply`] and [`Self::leave`].
 #[derive(Default)]
 pub struct Observer {
     order: Order,
@@ -92,7 +100,10 @@ pub struct Observer {
 
 impl Observer {
     /// The thread is about to call the backend.
-    pub fn enter(&mut self, call: &Call, action: &Action) {
+    pub fn enter(&mut self, call: &Call, action: &Action, memory: &impl HostMemory) {
+        if let (Some(sanitizer), Action::Submit(_, work, _)) = (&mut self.sanitizer, action) {
+            sanitizer.before_submit(call, work, &self.order, memory);
+        }
         if let Some(timeline) = &mut self.timeline {
             timeline.enter(call, action, &mut self.order);
         }
@@ -103,7 +114,7 @@ impl Observer {
         match action {
             Action::Do(work) => {
                 if let Some(sanitizer) = &mut self.sanitizer {
-                    sanitizer.begin_on_host(call, work, &self.order, memory);
+                    sanitizer.begin_on_host(call, work, &self.order);
                 }
                 Ticket::default()
             }
@@ -157,17 +168,21 @@ impl Observer {
 
     /// Raw writes are looked for ahead of the wait too, since the device may crash on what was written.
     fn begin_wait(&mut self, call: &Call, clock: Clock, memory: &impl HostMemory) -> Ticket {
-        if let Some(sanitizer) = &mut self.sanitizer {
-            sanitizer.compare_until(call, &clock, &self.order, memory);
-        }
+        self.compare_until(call, &clock, memory);
         Ticket { learns: Some(clock), ..Ticket::default() }
+    }
+
+    fn compare_until(&mut self, call: &Call, clock: &Clock, memory: &impl HostMemory) {
+        if let Some(sanitizer) = &mut self.sanitizer {
+            sanitizer.compare_until(call, clock, &self.order, memory);
+        }
     }
 
     /// The backend has returned or thrown. `route` says how a copy went.
     pub fn leave(&mut self, call: &Call, ticket: Ticket, route: &str, memory: &impl HostMemory) {
         let Ticket { learns, closes, queued } = ticket;
         if let Some(clock) = learns {
-            self.begin_wait(call, clock.clone(), memory);
+            self.compare_until(call, &clock, memory);
             for from in self.order.learn(&clock) {
                 self.edge(call, || format!("{from} -> {}", call.stamp()));
             }
@@ -178,7 +193,9 @@ impl Observer {
         if let Some(timeline) = &mut self.timeline {
             timeline.leave(call, queued, route, closes, &self.order);
         }
-        closes.into_iter().for_each(|key| self.order.close(key));
+        if let Some(queue) = closes {
+            self.order.close(queue);
+        }
     }
 
     fn edge(&mut self, call: &Call, ends: impl FnOnce() -> String) {
@@ -189,7 +206,7 @@ impl Observer {
 
     /// Looks for raw writes to everything that is in flight.
     pub fn compare_all(&mut self, call: &Call, memory: &impl HostMemory) {
-        self.begin_wait(call, self.order.everything(), memory);
+        self.compare_until(call, &self.order.everything(), memory);
     }
 
     pub fn forget_event(&mut self, event: EventKey) {
@@ -202,12 +219,5 @@ impl Observer {
         if self.timeline.is_none() {
             self.order = Order::default();
         }
-    }
-}
-
-impl Ticket {
-    /// For a call that threw: the host has learnt nothing by it.
-    pub fn failed(self) -> Self {
-        Self { learns: None, ..self }
     }
 }

@@ -128,24 +128,14 @@ pub fn stage(from: Tensor, slot: Buffer, at: *const u8, body: impl FnOnce()) {
 
 #[inline]
 pub fn set_async<T>(backend: Backend, tensor: Tensor, data: *const u8, rows: Rows, body: impl FnOnce() -> T) -> T {
-    let action = || {
-        backend
-            .vtable()
-            .set_tensor_async
-            .and_then(|_| on(backend, || describe::transfers(true, &[(tensor, data, rows)])))
-    };
-    watch("tensor_set_async", action, body)
+    let work = || describe::transfers(true, &[(tensor, data, rows)]);
+    watch("tensor_set_async", || backend.vtable().set_tensor_async.and_then(|_| on(backend, work)), body)
 }
 
 #[inline]
 pub fn get_async<T>(backend: Backend, tensor: Tensor, data: *const u8, rows: Rows, body: impl FnOnce() -> T) -> T {
-    let action = || {
-        backend
-            .vtable()
-            .get_tensor_async
-            .and_then(|_| on(backend, || describe::transfers(false, &[(tensor, data, rows)])))
-    };
-    watch("tensor_get_async", action, body)
+    let work = || describe::transfers(false, &[(tensor, data, rows)]);
+    watch("tensor_get_async", || backend.vtable().get_tensor_async.and_then(|_| on(backend, work)), body)
 }
 
 /// The copy follows the source's earlier work and precedes the target's later work. The queue that carries it also

@@ -6,7 +6,7 @@ use crate::host::{Buffer, Graph, Rows, Tensor};
 use crate::observe::{Access, BufferInfo, Names, Pattern, Subject, Text, Work};
 use crate::plan::ranges::{Space, Span};
 
-pub struct Describe {
+struct Describe {
     work: Work,
     /// In the order of the work's own list.
     buffers: Vec<(Buffer, Space)>,
@@ -16,7 +16,9 @@ impl Describe {
     /// The timeline needs only the subject, so `accesses` is called for the sanitizer alone.
     fn work(subject: Subject, accesses: impl FnOnce(&mut Self)) -> Work {
         let mut describe = Self { work: Work::new(subject), buffers: Vec::new() };
-        state::sanitizes().then(|| accesses(&mut describe));
+        if state::sanitizes() {
+            accesses(&mut describe);
+        }
         describe.work
     }
 

@@ -35,6 +35,7 @@ thread_local! {
     };
 }
 
+/// Whether this thread's next call is watched. The first to ask reads the settings.
 #[inline]
 pub fn is_on() -> bool {
     !state::is_off() && !HIDDEN.get() && state::start()
@@ -69,7 +70,7 @@ pub fn route(route: &'static str) {
 }
 
 /// The thread's latest call, under `name`.
-fn call(name: &'static str) -> Call {
+fn latest_call(name: &'static str) -> Call {
     let Purpose { split, reason, .. } = PURPOSE.get();
     let reason = reason.map(|(text, tensor)| tensor.map_or(text.to_owned(), |tensor| format!("{text} {tensor}")));
     Call { name, thread: THREAD.with(|&number| number), tick: TICK.get(), split, reason }
@@ -92,7 +93,9 @@ fn watch_attempt(name: &'static str, action: impl FnOnce() -> Option<Action>, bo
     let accepted = body();
     if let Some(watching) = &mut watching {
         ROUTE.set(if accepted { "backend to backend" } else { "declined" });
-        accepted.then(|| watching.apply());
+        if accepted {
+            watching.apply();
+        }
     }
     accepted
 }
@@ -111,8 +114,8 @@ impl Watching {
         TICK.set(TICK.get() + 1);
         HIDDEN.set(true);
         ROUTE.set("plain");
-        let call = call(name);
-        state::update(call.thread, |observer| observer.enter(&call, &action));
+        let call = latest_call(name);
+        state::update(call.thread, |observer| observer.enter(&call, &action, &Process));
         Box::new(Self { call, action: Some(action), ticket: Ticket::default(), returned: false })
     }
 
@@ -135,7 +138,7 @@ impl Drop for Watching {
 /// Looks for raw writes now, ahead of the wait that would find them.
 pub fn compare_all() {
     if is_on() {
-        let call = call("count");
+        let call = latest_call("count");
         hidden(|| state::update(call.thread, |observer| observer.compare_all(&call, &Process)));
     }
 }

@@ -62,7 +62,9 @@ impl State {
             return Findings::default();
         };
         let mut findings = std::mem::take(&mut sanitizer.findings);
-        findings.races.truncate(if self.aborts { 1 } else { usize::MAX });
+        if self.aborts {
+            findings.races.truncate(1);
+        }
         tally.count(&mut findings);
         if let Some(timeline) = &mut self.observer.timeline {
             findings.races.iter().for_each(|race| timeline.race(thread, race));
@@ -79,11 +81,13 @@ impl State {
     }
 }
 
+/// False until the settings have been read.
 #[inline]
 pub(super) fn is_off() -> bool {
     ON.load(Relaxed) == 0
 }
 
+/// Whether anything is on, without reading the settings.
 pub(super) fn is_started() -> bool {
     ON.load(Relaxed) & (SANITIZER | TIMELINE) != 0
 }
@@ -114,6 +118,7 @@ pub fn start() -> bool {
 }
 
 /// Lets `change` work on the observer, and then tells what that found. No lock is held over the engine's callbacks.
+/// The timeline shows a race on the track of `thread`.
 pub(super) fn update<T>(thread: u32, change: impl FnOnce(&mut Observer) -> T) -> T {
     let mut state = STATE.lock();
     let result = change(&mut state.observer);
@@ -126,7 +131,7 @@ pub(super) fn update<T>(thread: u32, change: impl FnOnce(&mut Observer) -> T) ->
     callback.into_iter().for_each(|callback| findings.races.iter().for_each(&*callback));
     if aborts && !findings.races.is_empty() {
         print("aborting at the first race; GGML_SCHED_SANITIZE_NONFATAL=1 goes on");
-        close();
+        print_closing_line();
         std::process::abort();
     }
     result
@@ -138,7 +143,7 @@ fn print(message: impl Display) {
     std::io::stderr().write_all(lines.as_bytes()).ok();
 }
 
-extern "C" fn close() {
+extern "C" fn print_closing_line() {
     // A forked child may have inherited the lock from a thread that it does not have.
     let state = STATE.try_lock_for(std::time::Duration::from_secs(1));
     if let Some(counts) = state.and_then(|state| state.tally.as_ref().map(|tally| tally.whole_run)) {
@@ -151,25 +156,25 @@ extern "C" fn close() {
 /// This runs after the engine's static destructors, which may free what is still in flight.
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static CLOSE_AT_EXIT: extern "C" fn() = close;
+static AT_EXIT: extern "C" fn() = print_closing_line;
 
-fn started() -> impl std::ops::DerefMut<Target = State> {
+fn lock_started() -> impl std::ops::DerefMut<Target = State> {
     start();
     STATE.lock()
 }
 
 pub fn set_mode(mode: Mode) {
-    started().set_mode(mode);
+    lock_started().set_mode(mode);
 }
 
 pub fn set_callback(callback: Option<Callback>) {
-    started().callback = callback;
+    lock_started().callback = callback;
 }
 
 pub fn counts() -> Counts {
-    started().tally.as_ref().map(|tally| tally.since_reset).unwrap_or_default()
+    lock_started().tally.as_ref().map(|tally| tally.since_reset).unwrap_or_default()
 }
 
 pub fn reset() {
-    started().tally.iter_mut().for_each(Tally::reset);
+    lock_started().tally.iter_mut().for_each(Tally::reset);
 }

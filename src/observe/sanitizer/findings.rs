@@ -15,12 +15,6 @@ pub struct Findings {
     pub accesses: u64,
 }
 
-impl Findings {
-    pub(super) fn add(&mut self, race: Race) {
-        self.races.push(race);
-    }
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub races: u64,

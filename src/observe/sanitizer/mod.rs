@@ -43,20 +43,26 @@ pub struct Sanitizer {
 }
 
 impl Sanitizer {
-    pub(super) fn begin_on_host(&mut self, call: &Call, work: Work, order: &Order, memory: &impl HostMemory) {
+    pub(super) fn begin_on_host(&mut self, call: &Call, work: Work, order: &Order) {
         let issued = Issued::new(call, call.stamp(), None, work);
         self.check(Actor::Thread(call.thread), &issued, order);
         if !matches!(issued.work.subject, Subject::Presumed) {
-            self.guards.release(&issued, memory);
+            self.guards.release(&issued);
         }
+    }
+
+    /// Looks for raw writes to what a queue is about to overwrite. A thread's write needs no such look: it is reported
+    /// for what it is, and may have been announced after the fact.
+    pub(super) fn before_submit(&mut self, call: &Call, work: &Work, order: &Order, memory: &impl HostMemory) {
+        let changed = self.guards.compare_written(work, memory);
+        self.report_raw_writes(call, changed, order);
     }
 
     pub(super) fn submit(&mut self, call: &Call, queue: QueueKey, work: Work, order: &Order, memory: &impl HostMemory) {
         let issued = Issued::new(call, order.stamp(queue), Some(queue), work);
-        let changed = self.guards.release(&issued, memory);
-        self.report_raw_writes(call, changed, order);
+        self.guards.release(&issued);
         if let Subject::Graph { uid: uid @ 1.., .. } = issued.work.subject {
-            self.uids.submit(queue, uid, &issued).into_iter().for_each(|race| self.findings.add(race));
+            self.findings.races.extend(self.uids.submit(queue, uid, &issued));
         }
         self.check(Actor::Queue(queue), &issued, order);
         let is_written = |bytes: &_| self.shadows.values().any(|shadow| shadow.writes(bytes));
@@ -75,7 +81,7 @@ impl Sanitizer {
                     || (conflict.first.writes && conflict.earlier.split.is_some())
             };
             for conflict in shadow.conflicts(later, seen).filter(counts) {
-                self.findings.add(Race::between(&conflict, later, seen));
+                self.findings.races.push(Race::between(&conflict, later, seen));
             }
         }
         // A freed address may be another thread's before the call returns, and a presumed access is over.
@@ -92,7 +98,7 @@ impl Sanitizer {
 
     fn report_raw_writes(&mut self, call: &Call, changed: Vec<raw_writes::Reader>, order: &Order) {
         for reader in changed {
-            self.findings.add(Race::raw_write(&reader, call.stamp(), order.seen(reader.queue, None)));
+            self.findings.races.push(Race::raw_write(&reader, call.stamp(), order.seen(reader.queue, None)));
         }
     }
 
@@ -104,6 +110,8 @@ impl Sanitizer {
             Actor::Queue(queue) => shadow.retire(done(queue)),
         });
         self.guards.retire(done);
-        closed.into_iter().for_each(|queue| self.uids.close(queue));
+        if let Some(queue) = closed {
+            self.uids.close(queue);
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Catches writes that no call announces. Host memory that a queue has yet to read is hashed when the work is queued,
 //! and again before the host learns that the work is done. If no queue writes it, only a raw write can have changed it.
 
-use super::shadow::Issued;
-use crate::observe::{Access, Pattern, QueueKey};
+use super::shadow::{Issued, footprint};
+use crate::observe::{Access, Pattern, QueueKey, Work};
 use crate::plan::ranges::{Space, Span, Tick};
 use rustc_hash::{FxHashSet, FxHasher};
 use std::collections::VecDeque;
@@ -17,7 +17,7 @@ const WINDOWS: u64 = 64;
 const WINDOW: u64 = 1 << 10;
 
 pub trait HostMemory {
-    /// Whether all of `span` can still be read.
+    /// Whether all of `span` is still mapped. Pages that have only lost their permissions pass.
     fn is_mapped(&self, span: Span) -> bool;
     /// Feeds the bytes of a span that can be read to `hasher`.
     fn hash(&self, span: Span, hasher: &mut FxHasher);
@@ -57,13 +57,17 @@ struct Guard {
 }
 
 impl Guard {
+    fn overlaps(&self, patterns: &[Pattern]) -> bool {
+        patterns.iter().any(|bytes| bytes.shared(&self.bytes).is_some())
+    }
+
     /// Memory that was freed meanwhile counts as changed.
     fn has_changed(&self, memory: &impl HostMemory) -> bool {
         !memory.is_mapped(self.bytes.hull) || self.reader.digest(memory) != self.digest
     }
 }
 
-/// Oldest first. Each method returns the readers whose bytes it found changed, and stops guarding those.
+/// Oldest first. A method that returns readers has found their bytes changed, and has stopped guarding those.
 #[derive(Default)]
 pub struct Guards(VecDeque<Guard>);
 
@@ -95,15 +99,21 @@ impl Guards {
         changed
     }
 
-    /// Stops guarding what `issued` writes. A thread's write is reported for what it is, and may have been announced
-    /// after the fact, so only a queue's gets a last comparison.
-    pub fn release(&mut self, issued: &Issued, memory: &impl HostMemory) -> Vec<Reader> {
-        let on_host: Vec<_> = issued.writes.iter().filter(|bytes| bytes.hull.base == Space::HOST).collect();
-        if on_host.is_empty() {
+    /// Compares what `work` is about to write, for the last time. Its backend must not have seen it yet.
+    pub fn compare_written(&mut self, work: &Work, memory: &impl HostMemory) -> Vec<Reader> {
+        if !work.accesses.iter().any(|access| access.writes && access.bytes.hull.base == Space::HOST) {
             return Vec::new();
         }
-        let is_written = |guard: &Guard| on_host.iter().any(|bytes| bytes.shared(&guard.bytes).is_some());
-        self.end(is_written, |guard| issued.queue.is_some() && guard.has_changed(memory))
+        let written = footprint(work, true);
+        self.end(|guard| guard.overlaps(&written) && guard.has_changed(memory), |_| true)
+    }
+
+    /// Stops guarding what `issued` writes.
+    pub fn release(&mut self, issued: &Issued) {
+        let on_host: Vec<_> = issued.writes.iter().filter(|bytes| bytes.hull.base == Space::HOST).copied().collect();
+        if !on_host.is_empty() {
+            self.0.retain(|guard| !guard.overlaps(&on_host));
+        }
     }
 
     pub fn compare(&mut self, is_due: impl Fn(QueueKey, Tick) -> bool, memory: &impl HostMemory) -> Vec<Reader> {

@@ -33,7 +33,8 @@ impl Issued {
     }
 }
 
-fn footprint(work: &Work, writes: bool) -> Vec<Pattern> {
+/// What `work` writes, or what it reads, with the ranges that touch joined.
+pub fn footprint(work: &Work, writes: bool) -> Vec<Pattern> {
     let (mut dense, mut strided) = (Vec::new(), Vec::new());
     let mut seen = FxHashSet::default();
     for access in work.accesses.iter().filter(|access| access.writes == writes) {

@@ -14,7 +14,7 @@ pub struct TraceFile {
     file: File,
     /// Where the tail starts.
     end: u64,
-    /// Nothing is written after the first.
+    /// The first failure to write. Nothing is written after it.
     pub error: Option<io::Error>,
 }
 

@@ -64,8 +64,12 @@ impl Slice {
             }
         };
         args["call"] = call.name.into();
-        call.split.into_iter().for_each(|split| args["split"] = split.into());
-        action.queue().into_iter().for_each(|queue| args["queue"] = (*order.open(queue)).into());
+        if let Some(split) = call.split {
+            args["split"] = split.into();
+        }
+        if let Some(queue) = action.queue() {
+            args["queue"] = (*order.open(queue)).into();
+        }
         Self { name, category, args }
     }
 }
@@ -178,7 +182,9 @@ impl Timeline {
             let track = self.track(Group::Devices, actor);
             self.write("X", Group::Devices, track, from, slice, Some(to));
         }
-        closed.and_then(|queue| self.timers.remove(&queue));
+        if let Some(queue) = closed {
+            self.timers.remove(&queue);
+        }
     }
 
     pub fn race(&mut self, thread: u32, race: &Race) {
@@ -214,7 +220,9 @@ impl Timeline {
             "ph": phase, "pid": group as u8, "tid": track, "ts": micros(self.start, at),
             "name": name, "cat": category, "args": args,
         });
-        until.into_iter().for_each(|until| event["dur"] = micros(at, until).into());
+        if let Some(until) = until {
+            event["dur"] = micros(at, until).into();
+        }
         self.file.add(event);
     }
 }
