@@ -92,6 +92,11 @@ impl<'a> Source<'a> {
         Self::new(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
     }
 
+    #[cfg(test)]
+    fn of_one(name: &'a str, value: &'a str) -> Self {
+        Self::new(move |asked| (asked == name).then(|| value.to_owned()))
+    }
+
     /// The value of `name`. `parse` sees it trimmed and in lower case; an empty value counts as unset.
     pub fn get<T>(&mut self, name: &str, accepts: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         self.get_as_typed(name, accepts, |text| parse(&text.to_lowercase()))
@@ -123,9 +128,20 @@ fn switch(text: &str) -> Option<bool> {
     }
 }
 
+/// Items between commas, or none for a switch that is off.
+fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+    if switch(text) == Some(false) {
+        return Some(Vec::new());
+    }
+    text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect()
+}
+
 fn within<T: FromStr + PartialOrd>(range: RangeInclusive<T>) -> impl Fn(&str) -> Option<T> {
     move |text| text.parse().ok().filter(|number| range.contains(number))
 }
+
+/// What a setting that is read with [`size`] says that it takes.
+const SIZE: &str = "a size such as 512M or 4 GiB";
 
 fn size(text: &str) -> Option<usize> {
     parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
@@ -163,7 +179,7 @@ mod tests {
     use super::*;
 
     fn read(name: &str, value: &str) -> (SchedSettings, Vec<String>) {
-        let mut source = Source::new(|asked| (asked == name).then(|| value.to_owned()));
+        let mut source = Source::of_one(name, value);
         (SchedSettings::read(&mut source), source.warnings)
     }
 

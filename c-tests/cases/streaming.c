@@ -1,5 +1,4 @@
 // Host weights that are uploaded on a second queue while earlier splits compute.
-#define _POSIX_C_SOURCE 200809L
 #include "rig.h"
 
 #include <stdlib.h>
@@ -79,7 +78,6 @@ FERRY_TEST(graph_runs_without_slots_that_do_not_fit) {
     ggml_backend_t device = streaming_device();
     new_sched();
     struct job job = layers();
-    capture_messages();
     // The device's and the host's compute buffers come first.
     mock.fail_allocation = mock.calls[MOCK_ALLOC_BUFFER] + 3;
     stream(allocated(job));

@@ -40,7 +40,8 @@ static ggml_backend_t any_backend(uint64_t *random) {
     return i < rig.n_devices ? rig.devices[i] : rig.cpu;
 }
 
-void write_pattern(tensor *t, int salt) {
+// Every element differs, so that a wrong offset or stride changes the result.
+static void write_pattern(tensor *t, int salt) {
     float values[WIDTH];
     for (int i = 0; i < WIDTH; i++) values[i] = (float)((i * 7 + salt * 5) % 23 - 11) / 8;
     if (ggml_backend_buffer_is_host(t->buffer)) memcpy(t->data, values, sizeof values);

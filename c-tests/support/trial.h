@@ -26,6 +26,4 @@ struct mock_options random_options(uint64_t *random, bool blocking);
 // Spread over the rig's backends, with the same values wherever they lie.
 struct model new_model(uint64_t *random);
 void assign_some_nodes(graph *g, uint64_t random);
-// Every element differs, so that a wrong offset or stride changes the result.
-void write_pattern(tensor *t, int salt);
 void write_inputs(const struct random_graph *built, int round);

@@ -1,6 +1,6 @@
 //! The settings of placement and budgets.
 
-use super::{Source, positive_size, size, switch};
+use super::{SIZE, Source, list, positive_size, size, switch};
 
 /// Which of a device's buffers come from the system's allocator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,6 @@ pub struct MemorySettings {
 
 impl MemorySettings {
     pub fn read(source: &mut Source) -> Self {
-        const SIZE: &str = "a size such as 512M or 4 GiB";
         const FRACTION: &str = "a fraction from 0 to 1, or a percentage";
         const LIMITS: &str = "off, or a comma list such as CUDA0=20GiB,Vulkan1=50%";
         let auto = |text: &str| if text == "auto" { Some(true) } else { switch(text) };
@@ -51,7 +50,7 @@ impl MemorySettings {
             system: source.get("FERRY_SYSTEM_MEMORY", "off, large or spill", system).unwrap_or(SystemMemory::Off),
             system_min: source.get("FERRY_SYSTEM_MEMORY_MIN", SIZE, size).unwrap_or(1 << 30),
             pageable: source.get("FERRY_PAGEABLE_ACCESS", "on or off", auto).unwrap_or(true),
-            limits: source.get("FERRY_MEMORY_LIMIT", LIMITS, limits).unwrap_or_default(),
+            limits: source.get("FERRY_MEMORY_LIMIT", LIMITS, |text| list(text, limit)).unwrap_or_default(),
             host_reserve: source.get("FERRY_HOST_RESERVE", SIZE, size),
             ram: source.get("FERRY_RAM", SIZE, positive_size),
         }
@@ -80,13 +79,6 @@ fn system(text: &str) -> Option<SystemMemory> {
         "spill" => Some(SystemMemory::Spill),
         _ => switch(text).map(|on| if on { SystemMemory::Large } else { SystemMemory::Off }),
     }
-}
-
-fn limits(text: &str) -> Option<Vec<(Option<String>, Limit)>> {
-    if switch(text) == Some(false) {
-        return Some(Vec::new());
-    }
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(limit).collect()
 }
 
 fn limit(item: &str) -> Option<(Option<String>, Limit)> {

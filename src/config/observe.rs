@@ -31,7 +31,7 @@ mod tests {
     use super::*;
 
     fn read(name: &str, value: &str) -> (ObserveSettings, Vec<String>) {
-        let mut source = Source::new(|asked| (asked == name).then(|| value.to_owned()));
+        let mut source = Source::of_one(name, value);
         (ObserveSettings::read(&mut source), source.warnings)
     }
 

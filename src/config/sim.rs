@@ -1,6 +1,6 @@
 //! The settings of the simulated devices.
 
-use super::{Source, positive_size, switch};
+use super::{SIZE, Source, list, positive_size, switch};
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,6 @@ pub struct SimSettings {
 impl SimSettings {
     /// `ops` holds the engine's op names, by number.
     pub fn read(source: &mut Source, ops: &[impl AsRef<str>]) -> Self {
-        const SIZE: &str = "a size such as 512M or 4 GiB";
         let op = |name: &str| ops.iter().position(|op| op.as_ref().eq_ignore_ascii_case(name));
         Self {
             devices: source
@@ -96,14 +95,6 @@ pub fn read_failures(source: &mut Source, name: &str) -> Option<Vec<Failure>> {
     const ACCEPTS: &str = "off or a comma list of alloc, pinned, pageable, compute and event, \
                            each with :N for the Nth call or :N+ for all from the Nth";
     source.get(name, ACCEPTS, |text| list(text, failure))
-}
-
-/// Items between commas, or none for a switch that is off.
-fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
-    if switch(text) == Some(false) {
-        return Some(Vec::new());
-    }
-    text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect()
 }
 
 fn devices(text: &str) -> Option<Vec<Kind>> {
@@ -146,7 +137,7 @@ mod tests {
     use super::*;
 
     fn read(name: &str, value: &str) -> (SimSettings, Vec<String>) {
-        let mut source = Source::new(|asked| (asked == name).then(|| value.to_owned()));
+        let mut source = Source::of_one(name, value);
         (SimSettings::read(&mut source, &["NONE", "ADD", "MUL_MAT"]), source.warnings)
     }
 

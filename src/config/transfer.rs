@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     fn read(name: &str, value: &str) -> (TransferSettings, Vec<String>) {
-        let mut source = Source::new(|asked| (asked == name).then(|| value.to_owned()));
+        let mut source = Source::of_one(name, value);
         (TransferSettings::read(&mut source), source.warnings)
     }
 

@@ -33,7 +33,7 @@ mod tests {
     const THRESHOLD: &str = "GGML_VK_UMA_NON_CACHED_DIRECT_READ_THRESHOLD";
 
     fn read(name: &str, value: &str) -> (VulkanSettings, Vec<String>) {
-        let mut source = Source::new(|asked| (asked == name).then(|| value.to_owned()));
+        let mut source = Source::of_one(name, value);
         (VulkanSettings::read(&mut source), source.warnings)
     }
 

@@ -82,12 +82,9 @@ impl<T: Clone> SpanMap<T> {
     /// Where the entries are that overlap `span`, which must not be empty.
     fn positions(&self, span: Span) -> std::ops::Range<usize> {
         let first = self.0.partition_point(|(other, _)| (other.base, other.end) <= (span.base, span.start));
-        first
-            ..first
-                + self.0[first..]
-                    .iter()
-                    .take_while(|(other, _)| other.base == span.base && other.start < span.end)
-                    .count()
+        let overlaps =
+            self.0[first..].iter().take_while(|(other, _)| other.base == span.base && other.start < span.end);
+        first..first + overlaps.count()
     }
 
     pub fn overlapping(&self, span: Span) -> &[(Span, T)] {

@@ -120,24 +120,13 @@ impl Scheduler {
         let planner = self.planner.borrow();
         let arenas = planner.workspace.measure(&planner.lifetimes(&self.backends, &cut));
         let (_, slot_bytes) = slot_layout(&cut.routed.graph, &cut.routed.routing, planner.ring.alignment());
-        let ring = |backend| {
-            if backend == self.backends.devices.cpu() {
-                slot_bytes.saturating_mul(self.settings.get().slots() as u64)
-            } else {
-                0
-            }
+        let ring_bytes = slot_bytes.saturating_mul(self.settings.get().slots() as u64);
+        let total = |backend| {
+            let own = self.backends.reported_arenas(backend).chain(self.backends.lane_arena(backend));
+            let ring = if backend == self.backends.devices.cpu() { ring_bytes } else { 0 };
+            own.map(|arena| arenas[arena]).fold(ring, u64::saturating_add)
         };
-        self.backends
-            .devices
-            .ids()
-            .map(|backend| {
-                self.backends
-                    .reported_arenas(backend)
-                    .chain(self.backends.lane_arena(backend))
-                    .map(|arena| arenas[arena])
-                    .fold(ring(backend), u64::saturating_add)
-            })
-            .collect()
+        self.backends.devices.ids().map(total).collect()
     }
 
     pub fn reserve(&self, graph: Graph) -> bool {

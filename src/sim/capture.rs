@@ -80,8 +80,7 @@ pub fn whereabouts(tensor: Tensor) -> String {
 }
 
 fn is_kernel(node: Tensor) -> bool {
-    let op = node.op();
-    !op.none && !op.view && node.peek(|raw| raw.flags & FLAG_COMPUTE != 0) && node.nbytes() > 0
+    node.op().runs() && node.peek(|raw| raw.flags & FLAG_COMPUTE != 0) && node.nbytes() > 0
 }
 
 /// Copies the nodes and the tensors that they name. The copies have no address yet, and point only at each other.

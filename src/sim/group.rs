@@ -8,14 +8,17 @@ use super::queues::QueueId;
 use super::{backend, simulator};
 use crate::host::{Backend, Tensor, watch};
 
-pub struct Group(Vec<QueueId>, Vec<Backend>);
+pub struct Group {
+    queues: Vec<QueueId>,
+    backends: Vec<Backend>,
+}
 
 /// A group of `count` backends, if all of them are simulated. They outlive it.
 pub unsafe extern "C-unwind" fn new(backends: *const Backend, count: usize) -> Option<Box<Group>> {
     // SAFETY: the meta backend passes that many live backends.
     let backends = unsafe { std::slice::from_raw_parts(backends, count) };
     let queues = backends.iter().copied().map(backend::queue_of).collect::<Option<_>>()?;
-    simulator().settings.collective.then(|| Box::new(Group(queues, backends.to_vec())))
+    simulator().settings.collective.then(|| Box::new(Group { queues, backends: backends.to_vec() }))
 }
 
 pub extern "C-unwind" fn free(_group: Option<Box<Group>>) {}
@@ -23,10 +26,10 @@ pub extern "C-unwind" fn free(_group: Option<Box<Group>>) {}
 /// Makes each queue of the group wait for the others, without the host waiting. False asks for the generic sum.
 pub extern "C-unwind" fn meet(group: &Group, _tensors: *const Tensor) -> bool {
     let queues = &simulator().queues;
-    let ends: Vec<_> = group.0.iter().map(|&queue| queues.end(queue)).collect();
-    for &queue in &group.0 {
+    let ends: Vec<_> = group.queues.iter().map(|&queue| queues.end(queue)).collect();
+    for &queue in &group.queues {
         ends.iter().for_each(|&end| queues.wait(queue, end));
     }
-    watch::calls::meet(&group.1);
+    watch::calls::meet(&group.backends);
     false
 }
