@@ -1,6 +1,6 @@
 //! Handles on a `ggml_backend_device` and on the registry that it belongs to.
 
-use super::raw::{DeviceProps, DeviceType, DeviceVtable, RawDevice, RawRegistry, RegistryVtable};
+use super::raw::{DEVICE_META, DeviceProps, DeviceType, DeviceVtable, RawDevice, RawRegistry, RegistryVtable};
 use super::{Backend, Buffer, BufferType, Event, Tensor};
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt;
@@ -65,6 +65,11 @@ impl Device {
     pub fn kind(self) -> DeviceType {
         // SAFETY: the object's own slot, called on the live object.
         unsafe { required!(self.vtable(), get_type)(self) }
+    }
+
+    /// Whether it only passes work on to other devices. One that does not say what it is does its own.
+    pub fn is_meta(self) -> bool {
+        self.vtable().get_type.is_some() && self.kind() == DEVICE_META
     }
 
     /// # Safety

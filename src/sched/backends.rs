@@ -3,7 +3,7 @@
 use crate::alloc::intern;
 use crate::config::Choice;
 use crate::host::quirks::Quirks;
-use crate::host::raw::{DEVICE_CPU, DEVICE_META, USAGE_WEIGHTS};
+use crate::host::raw::{DEVICE_CPU, USAGE_WEIGHTS};
 use crate::host::{Backend, Buffer, BufferType, Tensor};
 use crate::plan::devices::{self, Arena, ArenaId, BackendId, BackendSet, Devices, Lane, MAX_BACKENDS, Memory, QueueId};
 use crate::plan::graph::{Storage, TensorId};
@@ -36,10 +36,9 @@ impl Member {
         let (device, slots) = (self.backend.required_device(), self.backend.vtable());
         let has_slots =
             slots.set_tensor_async.is_some() || slots.get_tensor_async.is_some() || slots.cpy_tensor_async.is_some();
-        // The meta backend's queued transfers handle only some of the tensors that its blocking ones do.
-        let is_meta = device.vtable().get_type.is_some() && device.kind() == DEVICE_META;
         let default = device.vtable().get_buffer_type.map_or(Some(self.buft), |_| device.buffer_type());
-        has_slots && !is_meta && default == Some(buft)
+        // The meta backend's queued transfers handle only some of the tensors that its blocking ones do.
+        has_slots && !device.is_meta() && default == Some(buft)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use super::{describe, is_on, state, watch, watch_attempt};
 use crate::host::quirks::Quirks;
-use crate::host::raw::DEVICE_META;
-use crate::host::{Backend, Buffer, Event, Graph, Rows, Tensor};
+use crate::host::{Backend, Buffer, Device, Event, Graph, Rows, Tensor};
 use crate::observe::timeline::Stopwatch;
 use crate::observe::{Action, EventKey, Peer, Queue, QueueKey, Subject, Work};
 use parking_lot::Mutex;
@@ -14,7 +13,7 @@ use std::ffi::c_void;
 static PLANS: Mutex<BTreeMap<usize, Work>> = Mutex::new(BTreeMap::new());
 
 fn is_meta(backend: Backend) -> bool {
-    backend.device().is_some_and(|device| device.vtable().get_type.is_some() && device.kind() == DEVICE_META)
+    backend.device().is_some_and(Device::is_meta)
 }
 
 /// Whether the tensors' bytes are where they say, which those in a meta buffer are not.
