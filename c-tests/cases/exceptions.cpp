@@ -164,16 +164,21 @@ FERRY_TEST(while_comparing_backends) {
     });
 }
 
-// ggml-vulkan throws from every wait once its device is lost. A second exception during the unwinding of the first
-// would end the process.
-FERRY_TEST(every_wait_of_a_lost_device) {
+// An allocated graph in which the CPU reads a device's result, so that submit has to wait.
+static job through_a_download() {
     mock_options options = {};
     options.pinned = options.sets_async = true;
     ggml_backend_t device = add_device(options);
     new_sched();
     tensor *x = input("x", WIDTH);
-    job download = allocated(job_of(x, on(rig.cpu, times(3, on(device, times(2, x)))), 6));
-    fill(x, 1);
+    return allocated(job_of(x, on(rig.cpu, times(3, on(device, times(2, x)))), 6));
+}
+
+// ggml-vulkan throws from every wait once its device is lost. A second exception during the unwinding of the first
+// would end the process.
+FERRY_TEST(every_wait_of_a_lost_device) {
+    job download = through_a_download();
+    fill(download.x, 1);
     mock.on_call = [](mock_call call) {
         if (call == MOCK_SYNCHRONIZE || call == MOCK_EVENT_SYNCHRONIZE) throw Injected{};
     };
@@ -193,13 +198,8 @@ FERRY_TEST(every_wait_of_a_lost_device) {
 
 // The download that the failed wait was for lands where the input lies.
 FERRY_TEST(input_written_after_a_wait_threw) {
-    mock_options options = {};
-    options.pinned = options.sets_async = true;
-    ggml_backend_t device = add_device(options);
-    new_sched();
-    tensor *x = input("x", WIDTH);
-    job download = allocated(job_of(x, on(rig.cpu, times(3, on(device, times(2, x)))), 6));
-    CHECK(download.y->src[0]->data == x->data);
+    job download = through_a_download();
+    CHECK(download.y->src[0]->data == download.x->data);
     armed_call = MOCK_SYNCHRONIZE;
     mock.on_call = tick_on;
     CHECK(throws_at(1, [&] { submit(download, 7); }));
