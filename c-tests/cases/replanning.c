@@ -200,3 +200,26 @@ TEST(smaller_host_tensor_of_the_caller_does_not_grow_a_reservation) {
     stream(allocated(job_of(small, on(device, times(2, small)), 2)));
     CHECK_EQ(compute_bytes(), reserved);
 }
+
+static ggml_backend_buffer_t (*allocate_pinned)(ggml_backend_buffer_type_t, size_t);
+
+// As ggml-vulkan's pinned buffers are.
+static ggml_backend_buffer_t allocate_larger(ggml_backend_buffer_type_t type, size_t size) {
+    return allocate_pinned(type, size + 32);
+}
+
+TEST(buffer_that_is_larger_than_was_asked_for_is_kept) {
+    ggml_backend_t device = DISCRETE();
+    struct ggml_backend_buffer_type_i *pinned = &ggml_backend_dev_host_buffer_type(device->device)->iface;
+    allocate_pinned = pinned->alloc_buffer, pinned->alloc_buffer = allocate_larger;
+    new_sched();
+    long buffers = 0;
+    for (int i = 0; i < 3; i++) {
+        next_graph();
+        struct job job = allocated(doubling(device, WIDTH));
+        compute(job.g, job.x);
+        if (!i) buffers = mock.calls[MOCK_ALLOC_BUFFER];
+        CHECK_EQ(mock.calls[MOCK_ALLOC_BUFFER], buffers);
+    }
+    pinned->alloc_buffer = allocate_pinned;
+}

@@ -108,6 +108,8 @@ struct Arena {
     buft: BufferType,
     rules: Rules,
     chunks: RefCell<Rc<[Chunk]>>,
+    /// What the chunks were asked to have. ggml-vulkan makes its pinned buffers a little larger, on stock too.
+    sizes: RefCell<Vec<u64>>,
 }
 
 pub fn rules_of(buft: BufferType, tight: Choice) -> Rules {
@@ -138,8 +140,14 @@ impl Workspace {
         let mut source = Source::environment();
         let tight = crate::config::tight_packing(&mut source);
         crate::ggml::settings::warn(&source.warnings);
-        let arenas: Vec<_> =
-            bufts.map(|buft| Arena { buft, rules: rules_of(buft, tight), chunks: RefCell::default() }).collect();
+        let arenas: Vec<_> = bufts
+            .map(|buft| Arena {
+                buft,
+                rules: rules_of(buft, tight),
+                chunks: RefCell::default(),
+                sizes: RefCell::default(),
+            })
+            .collect();
         let reservations = Reservations::new(arenas.iter().map(|arena| arena.rules), pipelined).into();
         Self { arenas, reservations, pipelined, tight, generation: Cell::new(0), owned: Owned::default() }
     }
@@ -163,7 +171,7 @@ impl Workspace {
     }
 
     fn sizes(&self, arena: ArenaId) -> Vec<u64> {
-        self.chunks(arena).iter().map(|chunk| chunk.size()).collect()
+        self.arenas[arena].sizes.borrow().clone()
     }
 
     pub fn size(&self, arena: ArenaId) -> u64 {
@@ -242,6 +250,7 @@ impl Workspace {
 
     fn release(&self, arena: &Arena) {
         self.generation.set(self.generation.get() + 1);
+        arena.sizes.take();
         self.owned.release(&mut arena.chunks.take().to_vec());
     }
 
@@ -249,11 +258,12 @@ impl Workspace {
         // The old buffers go first: both together may not fit the device.
         self.release(arena);
         let mut fresh = scopeguard::guard(Vec::new(), |mut chunks| self.owned.release(&mut chunks));
-        for bytes in sizes {
+        for &bytes in &sizes {
             let chunk = self.owned.allocate(arena.buft, bytes)?;
             fresh.push(chunk);
         }
         arena.chunks.replace(ScopeGuard::into_inner(fresh).into());
+        arena.sizes.replace(sizes);
         Ok(())
     }
 
