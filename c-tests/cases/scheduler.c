@@ -126,6 +126,15 @@ static bool note_order(tensor *t, bool ask UNUSED, void *order) {
     return false;
 }
 
+TEST(optimizer_may_name_the_first_node_of_the_next_split) {
+    ggml_backend_t device = DISCRETE(.optimizes = true);
+    new_sched();
+    tensor *x = input("x", WIDTH), *router = on(device, ggml_set_name(times(3, on(device, times(2, x))), "router"));
+    struct job job = allocated(job_of(x, on(device, times(7, on(rig.cpu, times(5, router)))), 210));
+    CHECK(mock.calls[MOCK_OPTIMIZE] > 0 && router->data != router->src[0]->data);
+    stream(job);
+}
+
 // The device swaps a and b, then runs them in the opposite order again. Without its allocation
 // dependency, the later of the two would overwrite s in place before the other has read it.
 TEST(optimizer_is_heard_for_every_graph) {

@@ -28,6 +28,10 @@ void graph_optimize(ggml_backend_t backend UNUSED, struct ggml_cgraph *graph,
         nodes[i] = nodes[i + 1];
         nodes[++i] = first;
     }
+    // As ggml-cuda does for a choice of experts, even at the end of a split.
+    for (int i = 0; i < graph->n_nodes; i++) {
+        if (!strcmp(nodes[i]->name, "router")) params->add_alloc_dep(params->user_data, nodes[i]->src[0], nodes[i + 1]);
+    }
     // Every pair is covered, so that capture_kernels may invert any of them in any slice.
     for (int i = 0; i + 1 < graph->n_nodes; i++) {
         if (!independent(nodes[i], nodes[i + 1])) continue;

@@ -54,7 +54,7 @@ impl Keyed for Entry {
 pub struct Cut {
     entry: Rc<Entry>,
     pub header: RawGraph,
-    /// Each split's nodes in the order that its backend chose, after one spare entry.
+    /// Each split's nodes in the order that its backend chose, after one spare entry. One more follows the last.
     nodes: Vec<Cell<Tensor>>,
     /// `None` if no backend had a say.
     schedule: Option<Schedule>,
@@ -179,7 +179,7 @@ impl Planner {
         let Routed { graph: known, routing, edits, .. } = &*entry.routed;
         self.rewriter.lock().apply(&mut self.numbering, known, routing, edits, backends);
         let spare = Cell::new(self.rewriter.lock().pool.blank(routing.stand_ins.len()));
-        let mut nodes = Vec::with_capacity(known.n_nodes + routing.splits.len());
+        let mut nodes = Vec::with_capacity(known.n_nodes + routing.splits.len() + 1);
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
             nodes.push(spare.clone());
             let (first, tensors) = (nodes.len(), &self.numbering.tensors);
@@ -187,7 +187,10 @@ impl Planner {
             for &(node, twin) in &traffic.twins {
                 nodes[first + node.index() - known.n_leafs - split.nodes.start].set(tensors[twin]);
             }
+            // CUDA's optimizer reads one entry past a split, where stock has the next node.
+            nodes.get(first).into_iter().for_each(|next| nodes[first - 1].set(next.get()));
         }
+        nodes.extend(nodes.last().cloned());
         graph.set_uid(ggml::fresh_uids(1));
         let mut cut = Cut { entry, header: graph.header(), nodes, schedule: None };
         cut.schedule = self.optimize(backends, &cut);
