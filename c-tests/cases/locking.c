@@ -31,6 +31,31 @@ FERRY_TEST(large_weights_are_locked_inside_their_buffer_and_then_cost_no_driver_
     ggml_backend_buffer_free(model.buffer);
 }
 
+static struct model reserved(void) {
+    struct model model = model_in(pageable_buffer());
+    ggml_backend_sched_reset(rig.sched);
+    CHECK(ggml_backend_sched_reserve(rig.sched, model.g));
+    return model;
+}
+
+FERRY_TEST(weights_of_a_reserved_graph_are_locked_before_they_are_uploaded) {
+    cuda_card();
+    struct model model = reserved();
+    for (int tries = 0; ferry_pinned_bytes() < MODEL_SIZE - 8 * page() && tries < 6000; tries++) usleep(10000);
+    CHECK_EQ(mock_cuda.register_calls, 3);
+    CHECK(model_pass(&model).registered > MIB(3));
+    ggml_backend_buffer_free(model.buffer);
+    CHECK_EQ(mock_cuda.registered_bytes, 0);
+}
+
+FERRY_TEST(weights_that_are_freed_before_their_turn_are_left_alone) {
+    cuda_card();
+    ggml_backend_buffer_free(reserved().buffer);
+    usleep(300000);
+    CHECK_EQ(mock_cuda.registered_bytes, 0);
+    CHECK(!logged(GGML_LOG_LEVEL_WARN, "."));
+}
+
 FERRY_TEST(locks_end_with_their_own_buffer_and_new_weights_there_start_afresh) {
     cuda_card();
     for (int load = 0; load < 2; load++) {

@@ -1,7 +1,7 @@
 //! The host weights that are page-locked in place, and the rule for locking more.
 //!
-//! A weight is locked when it is about to be uploaded again, if the limit has room and earlier uploads have paid for
-//! it. Locks are whole pages inside the weight's buffer and never overlap, so a page that two weights share belongs to
+//! The weights that a reserved graph uploads are locked while the engine is quiet. If it never is, a weight is locked
+//! when it is about to be uploaded again, once earlier uploads have paid for that. Locks are whole pages inside the weight's buffer and never overlap, so a page that two weights share belongs to
 //! the lock of the first. The driver refuses a copy that crosses the end of a lock: copies are cut into [`Zone`]s, and
 //! nothing is locked or unlocked while one is being issued.
 //!
@@ -39,6 +39,16 @@ struct Weight {
     bytes: Range<usize>,
     buffer: Buffer,
     progress: Progress,
+    /// Set while it waits for the engine to be quiet.
+    destination: Option<Destination>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub device: Device,
+    pub vendor: &'static Vendor,
+    /// In the device's memory.
+    pub address: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,32 +130,39 @@ enum Refusal {
     Driver(driver::Error),
 }
 
-/// Notes that the host weight `from` is about to be uploaded to `to` on `device`, and locks it if its time has come.
-/// `attach` is called once for each buffer, and must keep what it gets until that buffer's memory is to be freed.
-pub(super) fn expect(
-    from: Tensor,
-    to: Tensor,
-    device: Device,
-    vendor: &'static Vendor,
-    attach: impl FnOnce(PageLocked),
-) {
+/// When a weight is to be uploaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Now,
+    /// A graph that uploads it has been reserved.
+    Later,
+}
+
+/// Notes that the host weight `from` is to be uploaded, and locks it if its time has come. `attach` is called once for
+/// each buffer, and must keep what it gets until that buffer's memory is to be freed.
+pub(super) fn expect(from: Tensor, to: Destination, when: When, attach: impl FnOnce(PageLocked)) {
     let (start, buffer) = (from.data().expose_provenance(), from.required_storage());
     let bytes = start..start + from.nbytes();
-    let found = table().enter(&bytes, buffer);
+    let found = table().enter(&bytes, buffer, (when == When::Later).then_some(to));
     match found {
-        Found::FirstOfBuffer => return attach(PageLocked(buffer)),
-        Found::NotDue => return,
-        Found::Due => {}
+        Found::FirstOfBuffer => attach(PageLocked(buffer)),
+        Found::Due if when == When::Now => lock(&bytes, to),
+        Found::Due | Found::NotDue => {}
     }
+    if when == When::Later {
+        optional::watch();
+    }
+}
+
+fn lock(bytes: &Range<usize>, to: Destination) {
     // The backend is asked with the table unlocked, since it may log.
-    if optional::spare(device.figures(), 0) < (bytes.len() / BYTES_PER_TABLE_BYTE) as isize {
+    if optional::spare(to.device.figures(), 0) < (bytes.len() / BYTES_PER_TABLE_BYTE) as isize {
         return table().credit = 0;
     }
-    let (within, target) = (buffer.range(), to.data().addr());
-    let locked = table().lock(&bytes, within, target, device, vendor);
+    let locked = table().lock(bytes, to);
     match locked {
         Ok(()) => {}
-        Err(Refusal::Driver(error)) => stop_locking(vendor, error),
+        Err(Refusal::Driver(error)) => stop_locking(to.vendor, error),
         Err(Refusal::Limit(limit)) => {
             warn_once(&format!("weights past the first {} MiB are not page-locked; see FERRY_PIN_LIMIT", limit >> 20))
         }
@@ -172,6 +189,18 @@ impl Optional for AllLocks {
         false
     }
 
+    fn wants_more(&self) -> bool {
+        table().weights.iter().any(|weight| weight.destination.is_some())
+    }
+
+    fn take_more(&self) {
+        let next =
+            table().weights.iter_mut().find_map(|weight| Some((weight.bytes.clone(), weight.destination.take()?)));
+        if let Some((bytes, to)) = next.filter(|(_, to)| !to.vendor.locking.has_failed()) {
+            lock(&bytes, to);
+        }
+    }
+
     fn give_back(&self, _: Cause) {
         let (copies, pages): (_, Vec<_>) = {
             let table = table();
@@ -182,7 +211,10 @@ impl Optional for AllLocks {
         }
         let mut table = table();
         if table.copying == 0 && table.copies == copies {
-            table.weights.iter_mut().for_each(|weight| weight.progress = Progress::Expected);
+            table
+                .weights
+                .iter_mut()
+                .for_each(|weight| (weight.progress, weight.destination) = (Progress::Expected, None));
             // SAFETY: the uploads from these pages were waited for, and none has begun since. A lock that cannot be
             // undone only keeps its memory.
             unsafe { table.unlock(|_| true) };
@@ -192,36 +224,40 @@ impl Optional for AllLocks {
 
 impl Table {
     /// Enters a weight that is new, and says whether one that is not should be locked now.
-    fn enter(&mut self, bytes: &Range<usize>, buffer: Buffer) -> Found {
+    fn enter(&mut self, bytes: &Range<usize>, buffer: Buffer, destination: Option<Destination>) -> Found {
         let at = self.position(bytes);
-        if let Some(known) = self.weights.get(at).filter(|known| known.bytes.start == bytes.start) {
+        if let Some(known) = self.weights.get_mut(at).filter(|known| known.bytes.start == bytes.start) {
+            known.destination = destination.or(known.destination).filter(|_| known.progress != Progress::Settled);
             let is_due = known.progress == Progress::Uploaded && self.credit >= bytes.len();
             return if is_due { Found::Due } else { Found::NotDue };
         }
         let is_first = self.weights.iter().all(|known| known.buffer != buffer);
         self.largest = self.largest.max(bytes.len());
-        self.weights.insert(at, Weight { bytes: bytes.clone(), buffer, progress: Progress::Expected });
+        self.weights.insert(at, Weight { bytes: bytes.clone(), buffer, progress: Progress::Expected, destination });
         // So that a graph allocates only on its first run.
         self.locks.reserve(self.weights.len().saturating_sub(self.locks.len()));
         if is_first { Found::FirstOfBuffer } else { Found::NotDue }
     }
 
-    /// Locks the weight at `bytes`, whose buffer has the addresses `within`, for uploads to the address `target`.
     fn lock(
         &mut self,
         bytes: &Range<usize>,
-        within: Range<usize>,
-        target: usize,
-        device: Device,
-        vendor: &'static Vendor,
+        Destination { device, vendor, address }: Destination,
     ) -> Result<(), Refusal> {
         let (at, driver) = (self.position(bytes), vendor.driver);
-        let is_due = |known: &&mut Weight| known.bytes == *bytes && known.progress == Progress::Uploaded;
+        let is_due = |known: &&mut Weight| known.bytes == *bytes && known.progress != Progress::Settled;
         let Some(weight) = self.weights.get_mut(at).filter(is_due).filter(|_| self.copying == 0) else { return Ok(()) };
-        weight.progress = Progress::Settled;
-        let (buffer, pages) = (weight.buffer, self.unlocked_pages(bytes, &within));
         let locate = |address| driver.locate(address).map_err(Refusal::Driver);
-        let Memory::Device(context) = locate(target)? else { return Ok(()) };
+        let target = locate(address)?;
+        // The compute buffer that it was reserved in may be gone.
+        if target == Memory::Pageable {
+            return Ok(());
+        }
+        (weight.progress, weight.destination) = (Progress::Settled, None);
+        // A weight leaves the table before its buffer is freed.
+        let buffer = weight.buffer;
+        let pages = self.unlocked_pages(bytes, &buffer.range());
+        let Memory::Device(context) = target else { return Ok(()) };
         if pages.is_empty() || locate(pages.start)? != Memory::Pageable {
             return Ok(());
         }

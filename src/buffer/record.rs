@@ -1,8 +1,8 @@
 //! The one record of each buffer. All that Ferry knows about a buffer hangs from it, and ends when that is freed.
 
-use super::page_locks::{self, PageLocked};
-use crate::driver::{Pinned, SharedMemory, Vendor};
-use crate::ggml::{Buffer, Device, Holder, Tensor, engine};
+use super::page_locks::{self, Destination, PageLocked, When};
+use crate::driver::{Pinned, SharedMemory};
+use crate::ggml::{Buffer, Holder, Tensor, engine};
 use crate::os::fork::Lock;
 use crate::os::maps;
 use crate::queue::conflicts;
@@ -116,9 +116,9 @@ pub fn ask_read_only_anew() {
 }
 
 /// [`page_locks::expect`], with the locks hung from the record of the weight's buffer.
-pub fn expect_upload(from: Tensor, to: Tensor, device: Device, vendor: &'static Vendor) {
+pub fn expect_upload(from: Tensor, to: Destination, when: When) {
     let attach = |locks| drop(edit(from.required_storage(), |record| record.page_locks.replace(locks)));
-    page_locks::expect(from, to, device, vendor, attach);
+    page_locks::expect(from, to, when, attach);
 }
 
 /// The bytes that live buffers take on a device, or on the host.

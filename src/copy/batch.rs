@@ -31,7 +31,7 @@ pub fn run(singles: impl Iterator<Item = Transfer>) {
         conflicts::before_transfer(single);
     }
     for (buffer, group) in groups {
-        calls::batch(&group, || match ByDriver::to(group[0].tensor(), None) {
+        calls::batch(&group, || match ByDriver::to(group[0].tensor().storage(), None) {
             Some(routes) => routes.carry_batch(&group, |left| run_plainly(buffer, left)),
             None => run_plainly(buffer, &group),
         });

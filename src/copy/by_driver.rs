@@ -7,10 +7,10 @@ use super::calibration::{self, Routes};
 use super::device::Record;
 use super::ring::PinnedMemory;
 use super::staging::{MIN_BYTES, is_large};
-use crate::buffer::page_locks::Copying;
+use crate::buffer::page_locks::{Copying, Destination, When};
 use crate::driver::{Access, Context, Error, Memory, Pinned, Vendor};
 use crate::ggml::family::Pinning;
-use crate::ggml::{Backend, Direction, Tensor, Transfer, settings, watch};
+use crate::ggml::{Backend, Buffer, Direction, Tensor, Transfer, settings, watch};
 use crate::{buffer, warning};
 use std::fmt::Display;
 
@@ -22,9 +22,9 @@ pub struct ByDriver {
 }
 
 impl ByDriver {
-    /// `None` unless `tensor` is in the ordinary memory of such a device, and `backend` can queue transfers to it.
-    pub fn to(tensor: Tensor, backend: Option<Backend>) -> Option<Self> {
-        let device = tensor.storage()?.buffer_type().main_type_of(|family| family.pinning == Pinning::Driver)?;
+    /// `None` unless `buffer` is the ordinary memory of such a device, and `backend` can queue transfers to it.
+    pub fn to(buffer: Option<Buffer>, backend: Option<Backend>) -> Option<Self> {
+        let device = buffer?.buffer_type().main_type_of(|family| family.pinning == Pinning::Driver)?;
         let vendor = Vendor::of(device)?;
         let is_able = backend.is_none_or(|backend| backend.device() == Some(device) && backend.queues_transfers());
         is_able.then(|| Self { vendor, record: Record::of(device), backend })
@@ -38,10 +38,14 @@ impl ByDriver {
         }
     }
 
-    pub fn expect_upload(&self, from: Tensor, to: Tensor) {
+    pub fn expect_upload(&self, from: Tensor, address: usize, when: When) {
         let may_lock = settings::transfer().pin_limit != Some(0) && !self.vendor.locking.has_failed();
         if from.nbytes() >= MIN_BYTES && may_lock && self.routes().locking && from.storage().is_some() {
-            buffer::record::expect_upload(from, to, self.record.device, self.vendor);
+            buffer::record::expect_upload(
+                from,
+                Destination { device: self.record.device, vendor: self.vendor, address },
+                when,
+            );
         }
     }
 

@@ -3,13 +3,13 @@
 
 use super::by_backend;
 use super::by_driver::ByDriver;
-use crate::buffer;
+use crate::buffer::{self, page_locks::When};
 use crate::ggml::watch::calls;
-use crate::ggml::{Backend, Direction, Rows, Tensor, Transfer};
+use crate::ggml::{Backend, Buffer, Direction, Rows, Tensor, Transfer};
 
 /// Returns when the transfer is complete.
 pub fn run(transfer: Transfer) {
-    calls::transfer(transfer, || match ByDriver::to(transfer.tensor(), None) {
+    calls::transfer(transfer, || match ByDriver::to(transfer.tensor().storage(), None) {
         Some(routes) => routes.carry(transfer),
         None if by_backend::stage(None, transfer) => {}
         None => transfer.run(),
@@ -18,7 +18,7 @@ pub fn run(transfer: Transfer) {
 
 /// Queues the transfer, if the backend can. The host may block while it stages.
 pub fn try_queue(backend: Backend, transfer: Transfer) -> bool {
-    calls::queued_transfer(backend, transfer, || match ByDriver::to(transfer.tensor(), Some(backend)) {
+    calls::queued_transfer(backend, transfer, || match ByDriver::to(transfer.tensor().storage(), Some(backend)) {
         Some(routes) => {
             routes.carry(transfer);
             true
@@ -29,7 +29,12 @@ pub fn try_queue(backend: Backend, transfer: Transfer) -> bool {
 
 /// Says that the host weight `from`, or some of it, is about to be uploaded to `to`. Saying it twice does no harm.
 pub fn expect_upload(from: Tensor, to: Tensor) {
-    ByDriver::to(to, None).inspect(|routes| routes.expect_upload(from, to));
+    ByDriver::to(to.storage(), None).inspect(|routes| routes.expect_upload(from, to.data().addr(), When::Now));
+}
+
+/// Says that a graph which has been reserved uploads the host weight `from` to the device of `to`.
+pub fn expect_later_upload(from: Tensor, to: Buffer) {
+    ByDriver::to(Some(to), None).inspect(|routes| routes.expect_upload(from, to.base().addr(), When::Later));
 }
 
 /// A copy between allocated tensors, as a set of `to` or a get of `from`. `None` unless that one is in a buffer and the

@@ -2,13 +2,14 @@
 //!
 //! Ring slots, stream slots, windows, staging buffers and page locks all follow the same rules:
 //!
-//! - They are taken when first needed, and only if [`spare`] allows, which leaves the backend its own room.
+//! - They are taken when first needed, or page locks while the engine is [quiet](idle), and only if [`spare`] allows, which leaves the backend its own room.
 //! - They are [given back](give_back) before an allocation of the engine's fails, and [after lying idle](idle).
 //! - Whoever uses them has a way to be right without them.
 
 mod idle;
 mod lease;
 
+pub use idle::watch;
 pub use lease::{Lease, Reclaim, Use};
 
 use crate::ggml::Holder;
@@ -39,6 +40,12 @@ pub trait Optional: Send + Sync {
     fn can_expire(&self) -> bool {
         self.bytes() > 0
     }
+    /// Whether there is memory that it will need, and that is slow to take.
+    fn wants_more(&self) -> bool {
+        false
+    }
+    /// Takes a little of that. It is called on Ferry's own thread, while the engine is quiet.
+    fn take_more(&self) {}
 }
 
 /// What a parent holds is not for a forked child to free.

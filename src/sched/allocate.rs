@@ -7,13 +7,15 @@ use super::rewrite::Rewriter;
 use super::{Scheduler, explain};
 use crate::alloc::{Error, limits, logged};
 use crate::config::Choice;
+use crate::copy::route;
 use crate::ggml::Graph;
 use crate::plan::devices::{ArenaId, BackendId};
 use crate::plan::lifetimes::Lifetimes;
 use crate::plan::reserve::Intent;
+use crate::plan::routing::Transfer;
 use crate::plan::share;
 use crate::queue::Queue;
-use crate::{ensure, fatal};
+use crate::{ensure, fatal, optional};
 use scopeguard::ScopeGuard;
 use std::rc::Rc;
 
@@ -157,12 +159,27 @@ impl Scheduler {
         self.backends.devices.ids().map(total).collect()
     }
 
+    /// Lets the weights that a reserved graph uploads be page-locked before it runs, if RAM can hold them all.
+    fn expect_uploads(&self, Routed { graph, routing, .. }: &Routed) {
+        let uploads = || routing.copies.iter().filter(|copy| copy.offer && copy.needed && !copy.repeat);
+        let weight = |copy: &Transfer| self.planner.borrow().numbering.tensors[routing.original(graph, copy.from)];
+        let bytes: usize = uploads().map(|copy| weight(copy).nbytes()).sum();
+        if bytes == 0 || !optional::ram_is_spare(bytes) {
+            return;
+        }
+        for copy in uploads().filter(|copy| !weight(copy).data().is_null()) {
+            let chunk = routing.homes[copy.to].and_then(|arena| self.workspace.chunks(arena).first().copied());
+            chunk.into_iter().for_each(|chunk| route::expect_later_upload(weight(copy), chunk.buffer));
+        }
+    }
+
     pub fn reserve(&self, graph: Graph) -> bool {
         let busy = self.exclusive("reserve a graph");
         self.synchronize();
         let Some((cut, _)) = logged(self.provide(graph, Intent::Reserve)) else { return false };
         self.planner.borrow().publish_order(&cut, graph);
         self.revert(&cut);
+        self.expect_uploads(cut.routed());
         drop(busy);
         self.reset();
         true
