@@ -26,7 +26,7 @@ file(GLOB LAVAPIPE_DRIVER "${FERRY_VULKAN}/share/vulkan/icd.d/lvp_icd*.json")
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning kept_graphs chunks costs differential)
 # Not for valgrind: it replaces malloc, cannot run every instruction of ggml's CPU kernels, and is slow to fork.
-set(native_suites heap real_cpu sanitizer_mutation sanitizer_memory trace_and_fork)
+set(native_suites heap real_cpu sanitizer_mutation sanitizer_memory trace_and_fork window_auto)
 # Every other file in cases/ runs on Ferry alone.
 file(GLOB ferry_suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/cases" cases/*.c cases/*.cpp)
 list(TRANSFORM ferry_suites REPLACE "\\.c(pp)?$" "")

@@ -111,13 +111,17 @@ FERRY_TEST(memory_of_held_graphs_is_never_idle) {
     ggml_backend_t device = small_card("on");
     submit(allocated(layers()), 1);
     size_t window = ferry_sched_get_window_size(rig.sched, device);
-    // The slots of this graph are needed after the window's memory, and so expire after it.
-    next_graph();
-    allocated(layers());
+    long computed = mock.calls[MOCK_COMPUTE];
+    // The slots of a second scheduler are needed after the window's memory, and so expire after it.
+    ggml_backend_sched_t holding = rig.sched;
+    setenv("FERRY_WINDOW", "off", 1);
+    rig.sched = NULL;
+    new_sched(), next_graph(), allocated(layers());
     CHECK(window > 0 && stream_bytes() > 0);
 
     wait_until_given_back();
-    CHECK_EQ(mock.calls[MOCK_COMPUTE], 0);
+    ggml_backend_sched_free(rig.sched), rig.sched = holding;
+    CHECK(computed < LAYERS && mock.calls[MOCK_COMPUTE] == computed);
     CHECK_EQ(ferry_sched_get_window_size(rig.sched, device), window);
     check_submitted();
 }

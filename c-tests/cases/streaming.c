@@ -1,7 +1,8 @@
 // Host weights that are uploaded on a second queue while earlier splits compute.
-#include "rig.h"
+#include "routes.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 // Large enough to be worth streaming.
 enum { ELEMENTS = 4096, BYTES = ELEMENTS * sizeof(float), LAYERS = 9, SLOTS = 4 };
@@ -196,3 +197,48 @@ static void over_another_queues_zeros(ggml_backend_t backend, const tensor *weig
 }
 
 FERRY_TEST(callback_uploads_stay_behind_an_event_that_it_waits_for) { stream_through(over_another_queues_zeros); }
+
+enum { LARGE = 1 << 20, LARGE_BYTES = LARGE * sizeof(float) };
+
+static struct job large_layers(void) {
+    tensor *x = input("x", LARGE), *y = x;
+    for (int i = 0; i < SLOTS + 2; i++) y = ggml_mul(rig.ctx, y, as_weight(stored(rig.cpu, LARGE, (float)(i + 1))));
+    return allocated(job_of(x, y, 720));
+}
+
+FERRY_TEST(host_stores_weights_to_a_vulkan_card_that_maps_its_memory) {
+    ggml_backend_t device = DISCRETE(.registry = "Vulkan", .offloads = true);
+    struct job job = {0};
+    // Ferry times a set to tell, and a loaded machine can delay that.
+    for (int tries = 0; tries < 20 && !(rig.sched && slots_of(device)); tries++) {
+        ggml_backend_sched_free(rig.sched), rig.sched = NULL;
+        new_sched(), next_graph();
+        job = large_layers();
+    }
+    if (!slots_of(device)) stop_case("every set is slow");
+    CHECK_EQ(slots_of(device), SLOTS * LARGE_BYTES);
+    submit(job, 1);
+    CHECK_EQ(mock.calls[MOCK_SET_ASYNC], 1);
+    check_submitted();
+}
+
+static void delay_sets(enum mock_call call) {
+    if (call == MOCK_SET) usleep(50);
+}
+
+FERRY_TEST(vulkan_card_that_maps_nothing_streams_only_in_a_window) {
+    mock_default_transfer_settings();
+    for (int is_held = 0; is_held < 2; is_held++) {
+        rig_reopen();
+        setenv("FERRY_WINDOW", is_held ? "on" : "off", 1);
+        ggml_backend_t device = DISCRETE(.registry = "Vulkan", .offloads = true);
+        mock.on_call = delay_sets;
+        new_sched();
+        struct job job = large_layers();
+        long before = mock.calls[MOCK_SET];
+        for (int x = 1; x <= 3; x++) submit(job, (float)x);
+        check_submitted();
+        CHECK_EQ(slots_of(device), 0);
+        CHECK_EQ(mock.calls[MOCK_SET] > before, is_held);
+    }
+}

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 enum { ELEMENTS = 4096, BYTES = ELEMENTS * sizeof(float), LAYERS = 8, LONGEST = 16 };
+// The layers that run at once, since their weights have room together.
+enum { HEAD = 3 };
 
 static tensor *weights[LAYERS];
 
@@ -61,7 +63,7 @@ FERRY_TEST(each_weight_crosses_once) {
     CHECK_EQ(prompt(layers(), LONGEST), inputs_and_weights);
 }
 
-FERRY_TEST(nothing_is_held_unless_asked) {
+FERRY_TEST(graphs_with_outputs_are_held_only_if_asked) {
     const char *values[] = {"auto", "OFF"};
     for (int i = 0; i < COUNT(values); i++) {
         now_trying("%s", values[i]);
@@ -76,10 +78,49 @@ FERRY_TEST(full_window_runs_by_itself) {
     card("on", 0);
     struct job job = layers();
     for (int x = 1; x < LONGEST; x++) submit(job, (float)x);
-    CHECK_EQ(mock.calls[MOCK_COMPUTE], 0);
+    CHECK_EQ(mock.calls[MOCK_COMPUTE], (LONGEST - 1) * HEAD);
     submit(job, 1);
     CHECK_EQ(mock.calls[MOCK_COMPUTE], LONGEST * LAYERS);
     check_submitted();
+}
+
+FERRY_TEST(inputs_that_the_first_layer_is_done_with_are_not_copied) {
+    card("on", 0);
+    prompt(layers(), LONGEST);
+    CHECK(window_bytes() > 0);
+    CHECK_EQ(ferry_sched_get_window_size(rig.sched, rig.cpu), 0);
+}
+
+FERRY_TEST(graph_that_starts_with_what_the_last_one_ends_with_runs_the_window) {
+    ggml_backend_t device = card("on", 0);
+    tensor *state = stored(device, ELEMENTS, 0), *x = input("x", ELEMENTS), *y = on(device, plus(x, state));
+    for (int i = 0; i < LAYERS; i++) y = ggml_mul(rig.ctx, y, weights[0]);
+    graph *g = GRAPH(ggml_cpy(rig.ctx, ggml_mul(rig.ctx, y, weights[1]), state));
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, g));
+    for (int i = 1; i <= 3; i++) {
+        fill(x, (float)i);
+        CHECK_EQ(ggml_backend_sched_graph_compute_async(rig.sched, g), GGML_STATUS_SUCCESS);
+    }
+    CHECK_ALL(state, 2 * (3 + 2 * (2 + 2 * 1)));
+    CHECK(logged(GGML_LOG_LEVEL_DEBUG, "runs: Conflict"));
+}
+
+// The graphs carry little, but the card has no room for another weight.
+FERRY_TEST(weights_lodge_in_the_compute_buffer_of_a_full_card) {
+    enum { ROWS = ELEMENTS / WIDTH, MATRIX = 4 * BYTES };
+    setenv("FERRY_WINDOW", "on", 1);
+    ggml_backend_t device = DISCRETE(.offloads = true, .capacity = 9 * MATRIX / 4);
+    new_sched();
+    tensor *x = input("x", WIDTH), *y = x;
+    for (int i = 0; i < LAYERS; i++) {
+        tensor *w = as_weight(stored_3d(memory_of(rig.cpu), WIDTH, 4 * ROWS, 1));
+        fill(w, 1.0f / WIDTH * (float)(i + 1));
+        y = ggml_view_1d(rig.ctx, ggml_mul_mat(rig.ctx, w, y), WIDTH, 0);
+    }
+    struct job job = allocated(job_of(x, times(1, y), 40320));
+    for (int i = 0; i < 2; i++) prompt(job, 3);
+    CHECK(logged(GGML_LOG_LEVEL_DEBUG, "a window of 3 runs"));
+    CHECK(ferry_sched_get_window_size(rig.sched, device) < MATRIX);
 }
 
 FERRY_TEST(work_on_other_bytes_leaves_it_held) {
@@ -90,7 +131,7 @@ FERRY_TEST(work_on_other_bytes_leaves_it_held) {
     CHECK_ALL(other, 2);
     CHECK_ALL(weights[0], 1);
     ggml_backend_buffer_free(ggml_backend_alloc_buffer(device, BYTES));
-    CHECK_EQ(mock.calls[MOCK_COMPUTE], 0);
+    CHECK_EQ(mock.calls[MOCK_COMPUTE], HEAD);
     check_submitted();
 }
 
@@ -125,7 +166,7 @@ FERRY_TEST(held_graphs_run_and_make_way_for_a_buffer_of_the_engines) {
     struct job job = layers();
     submit(job, 1);
     submit(job, 2);
-    CHECK(window_bytes() > 0 && mock.calls[MOCK_COMPUTE] == 0);
+    CHECK(window_bytes() > 0 && mock.calls[MOCK_COMPUTE] == 2 * HEAD);
     owned_buffer(ggml_backend_alloc_buffer(device, CAPACITY - ggml_backend_sched_get_buffer_size(rig.sched, device)));
     CHECK_EQ(window_bytes(), 0);
     stream(job);
@@ -205,7 +246,7 @@ FERRY_TEST(failure_is_returned_by_the_compute_that_runs_it_and_by_all_later_ones
     mock.compute_status = GGML_STATUS_SUCCESS;
     CHECK_EQ(ggml_backend_sched_graph_compute_async(rig.sched, job.g), GGML_STATUS_ALLOC_FAILED);
     ggml_backend_sched_synchronize(rig.sched);
-    CHECK_EQ(mock.calls[MOCK_COMPUTE], 1);
+    CHECK_EQ(mock.calls[MOCK_COMPUTE], HEAD + 1);
     CHECK(logged(GGML_LOG_LEVEL_ERROR, "computes nothing more"));
 }
 

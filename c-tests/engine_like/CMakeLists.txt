@@ -55,6 +55,7 @@ add_omission(FreeBuffer reserve)
 add_omission(FreeBackend own-backends,renew)
 add_omission(FreeScheduler renew)
 add_omission(OtherGraph callback-reads)
+add_omission(Conflict async,caches)
 
 # Programs from longer runs, each of which breaks a rule that the first 2,000 do not reach. A change to generate.c
 # gives these seeds other programs.

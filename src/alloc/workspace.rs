@@ -113,10 +113,12 @@ struct Arena {
 }
 
 pub fn rules_of(buft: BufferType, tight: Choice) -> Rules {
+    let family = buft.device().filter(|_| !buft.is_host()).map(|device| device.family());
     Rules {
         alignment: alignment_of(buft) as u64,
         max_chunk: buft.max_size() as u64,
-        any_order: buft.is_host() || buft.device().is_none_or(|device| device.family().respects_lifetimes),
+        any_order: family.is_none_or(|family| family.packs_tightly),
+        fuses: family.is_some_and(|family| family.fuses),
         min_saving: match tight {
             Choice::Auto => Some(MIN_SAVING),
             Choice::On => Some(1),
@@ -186,7 +188,8 @@ impl Workspace {
     /// The lifetimes of a graph's tensors, with the sizes that the backends ask for.
     pub fn lifetimes(&self, graph: &Graph, routing: &Routing, schedule: &Schedule, tensors: &[Tensor]) -> Lifetimes {
         let pads: Vec<bool> = self.arenas.iter().map(|arena| arena.buft.pads_tensors()).collect();
-        lifetimes(graph, routing, schedule, self.arenas.len(), self.pipelined, |id, arena| {
+        let fuses: Vec<bool> = self.arenas.iter().map(|arena| arena.rules.fuses).collect();
+        lifetimes(graph, routing, schedule, &fuses, self.pipelined, |id, arena| {
             let Arena { buft, rules, .. } = &self.arenas[arena];
             let bytes = if pads[arena] {
                 buft.alloc_size(tensors[id.index()]) as u64

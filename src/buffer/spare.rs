@@ -4,8 +4,8 @@ use super::survey::Survey;
 use super::{ordinary, record};
 use crate::budget::Figures;
 use crate::budget::pools::{Budget, Pool};
-use crate::ggml::{Buffer, BufferType};
-use crate::optional;
+use crate::ggml::{Buffer, BufferType, Holder};
+use crate::optional::{self, Optional, Shortage};
 
 fn spare(survey: &Survey, budget: &Budget, scratch: usize) -> isize {
     // A budget counts optional memory as free.
@@ -50,14 +50,25 @@ impl Drop for Spare {
 /// Makes a buffer of `size` bytes for the engine. Optional memory is given back first if the backend would otherwise be
 /// left short of room, and all of it before the allocation is allowed to fail.
 pub fn with_room(buft: BufferType, size: usize, allocate: impl Fn() -> Option<Buffer>) -> Option<Buffer> {
-    let holder = buft.holder();
-    let may_compete = size > 0 && optional::held(holder) + optional::held(None) > 0;
-    let _shortage = may_compete.then(|| Survey::of(holder)).and_then(|survey| {
-        let budget = Budget::new(&survey.facts, survey.ram);
-        let is_short = budget.pool != Pool::Unknown && spare(&survey, &budget, size) < 0;
-        is_short.then(|| optional::give_back(|other| other == holder || (other.is_none() && budget.draws_on_ram())))
-    });
+    let _shortage = make_room(buft, size, |_| true);
     allocate().or_else(|| again(allocate))
+}
+
+/// Comes before a backend that computes in `buft` may take `size` bytes by itself. Page locks would free too little.
+pub fn make_room_for_scratch(buft: BufferType, size: usize) {
+    let may_go = |optional: &dyn Optional| optional.holder() == buft.holder() && optional.can_expire();
+    if optional::all().any(|optional| may_go(&*optional)) {
+        make_room(buft, size, may_go);
+    }
+}
+
+fn make_room(buft: BufferType, size: usize, may_go: impl Fn(&dyn Optional) -> bool) -> Option<Shortage> {
+    let holder = buft.holder();
+    let survey = (size > 0 && optional::held(holder) + optional::held(None) > 0).then(|| Survey::of(holder))?;
+    let budget = Budget::new(&survey.facts, survey.ram);
+    let competes = |other: Holder| other == holder || (other.is_none() && budget.draws_on_ram());
+    let is_short = budget.pool != Pool::Unknown && spare(&survey, &budget, size) < 0;
+    is_short.then(|| optional::give_back(|optional| competes(optional.holder()) && may_go(optional)))
 }
 
 /// Repeats an allocation that failed, if there is optional memory to give back.

@@ -3,8 +3,12 @@
 //! From pageable memory, that backend follows each queued transfer with a wait for its whole queue. From its own pinned
 //! memory it only queues the transfer. So every queued upload is staged, and so are large blocking transfers on a card,
 //! which the backend would make with one thread and no overlap.
+//!
+//! All backends of a device share one queue, so a blocking set that is to run beside kernels avoids it. It stores to
+//! [mapped memory](super::mapped), or else is staged by blocking sets, for which the device has a second queue.
 
 use super::device::Record;
+use super::mapped;
 use super::ring::PinnedMemory;
 use super::staging::{Staging, is_large};
 use crate::buffer::{self, spare::Spare};
@@ -13,6 +17,9 @@ use crate::ggml::raw::DEVICE_GPU;
 use crate::ggml::{Backend, Device, Transfer, settings, watch};
 use crate::optional::Lease;
 use crate::queue;
+
+/// For a smaller set, finding out whether the memory is mapped costs too much.
+const MIN_BESIDE_KERNELS: usize = 4 << 20;
 
 /// What hangs from the record of an engine's backend. An event refers to a command buffer of the backend that recorded
 /// it, so no two backends share a ring.
@@ -38,7 +45,16 @@ pub fn stage(backend: Option<Backend>, transfer: Transfer) -> bool {
         Some(backend) => backend.device() == Some(device),
         None => device.kind() == DEVICE_GPU && !buffer::is_imported(buffer),
     };
-    if !gains || !settings::transfer().staging || buffer::record::is_pinned_by_backend(transfer.host().addr()) {
+    if !gains || !settings::transfer().staging {
+        return false;
+    }
+    let is_busy = || queue::conflicts::others_are_busy(|other| other.device() != Some(device));
+    let is_beside_kernels =
+        backend.is_none() && transfer.is_set() && transfer.bytes() >= MIN_BESIDE_KERNELS && is_busy();
+    if is_beside_kernels && mapped::set(transfer) {
+        return true;
+    }
+    if buffer::record::is_pinned_by_backend(transfer.host().addr()) {
         return false;
     }
     let own = backend.map(|owner| queue::record::staging(owner, || OwnStaging(Staging::lease(device, backend))));
@@ -52,7 +68,7 @@ pub fn stage(backend: Option<Backend>, transfer: Transfer) -> bool {
     if has_ring {
         staging.renew();
         watch::route("staged");
-        staging.carry(backend, &[transfer]);
+        if is_beside_kernels { staging.carry_blocking(transfer) } else { staging.carry(backend, &[transfer]) }
     }
     has_ring
 }

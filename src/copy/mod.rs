@@ -10,6 +10,7 @@ mod by_driver;
 mod calibration;
 mod device;
 mod evict;
+pub mod mapped;
 pub mod peer;
 mod ring;
 pub mod route;

@@ -7,7 +7,10 @@ use crate::buffer::spare::Spare;
 use crate::config::transfer::MAX_STAGING_DEPTH;
 use crate::driver::Pinned;
 use crate::ggml::{Backend, Event, Transfer};
-use crate::memcpy::{Job, Jobs, Strided};
+use crate::memcpy::{Job, Jobs, Source, Strided};
+
+/// The slots that one blocking set takes together, since each such set has a wait of its own.
+const SLOTS_PER_SET: usize = 4;
 
 /// The memory of the slots. Its owner drops it only when no pending work uses it.
 pub enum PinnedMemory {
@@ -41,8 +44,12 @@ impl Ring {
 
     /// Queues the pieces of `transfers` on `backend`, each followed by its slot's event. Afterwards the host bytes have
     /// been read or written. The transfers have one direction, and none is empty.
-    pub fn carry(&mut self, backend: Backend, events: &[Event], transfers: &[Transfer]) {
-        let (piece, depth, first) = (self.piece, self.depth, self.next);
+    ///
+    /// With no backend, each piece is a blocking transfer, and no slot may be on the link.
+    pub fn carry(&mut self, backend: Option<Backend>, events: &[Event], transfers: &[Transfer]) {
+        let joined = if backend.is_none() && self.depth >= 2 * SLOTS_PER_SET { SLOTS_PER_SET } else { 1 };
+        let (piece, depth) = (self.piece * joined, self.depth / joined);
+        let first = self.next % depth;
         let base = match &self.slots {
             PinnedMemory::Driver(pinned) => pinned.data(),
             PinnedMemory::Backend(spare) => spare.buffer().base(),
@@ -54,6 +61,7 @@ impl Ring {
         // SAFETY: the job joins a piece's host bytes and its claimed slot, and ends before this function does.
         let to_threads = |part, slot: usize| unsafe { with_threads[slot].add(job(part, staged(part, slot))) };
         let to_link = |ring: &mut Self, part, slot: usize| {
+            let Some(backend) = backend else { return staged(part, slot).run() };
             backend.try_queue(staged(part, slot));
             backend.record(events[slot]);
             ring.on_link[slot] = true;
@@ -86,5 +94,5 @@ impl Ring {
 fn job(piece: Transfer, staged: Transfer) -> Job {
     let end = |end: Transfer| Strided { address: end.host().expose_provenance(), stride: end.rows().host_stride };
     let ((from, to), rows) = (if piece.is_set() { (piece, staged) } else { (staged, piece) }, piece.rows());
-    Job { from: Some(end(from)), to: end(to), size: rows.size, count: rows.count, from_uncached: false }
+    Job { from: Source::Cached(end(from)), to: end(to), size: rows.size, count: rows.count }
 }

@@ -108,7 +108,7 @@ impl Staging {
         }
         let Some(backend) = backend else {
             let own = self.queue.as_ref().expect("a device's staging has a queue").backend();
-            ring.carry(own, events, transfers);
+            ring.carry(Some(own), events, transfers);
             ring.claim(events, ring.last());
             // Nobody else knows this backend, so nobody else would make it let go of what its submissions held.
             if family.holds_until_synchronized {
@@ -123,11 +123,18 @@ impl Staging {
             backend.record(events[ring.last()]);
             backend.wait(events[ring.last()]);
         }
-        ring.carry(backend, events, transfers);
+        ring.carry(Some(backend), events, transfers);
         if is_fenced {
             backend.wait(events[ring.last()]);
             self.fenced_at = backend_calls();
         }
+    }
+
+    /// Completes a transfer by the buffer's own blocking calls, which use no backend's queue. For a device's staging that
+    /// has a ring.
+    pub fn carry_blocking(&mut self, transfer: Transfer) {
+        memcpy::start();
+        self.ring.as_mut().expect("a ring was provided").carry(None, &self.events, &[transfer]);
     }
 
     /// Frees the ring and the events of a backend that is about to be freed.

@@ -2,13 +2,14 @@
 //! keep no record of what is pending.
 
 use super::family::Family;
-use super::raw::{BackendVtable, OptimizeParams, RawBackend, RawEvent, Status};
+use super::raw::{BackendVtable, CpuPlan, OptimizeParams, RawBackend, RawEvent, RawGraph, Status};
 use super::watch::calls;
 use super::{BufferType, Device, Direction, Graph, Tensor, Transfer};
 use crate::fatal;
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::fmt;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 handle!(Backend, RawBackend);
@@ -155,6 +156,24 @@ impl Backend {
         let plan = call!(self.graph_plan_create(graph));
         calls::plan_created(plan, graph);
         plan
+    }
+
+    /// Whether ggml-cpu has been given a function that may abort its graphs. Only a plan shows that.
+    pub fn has_abort_callback(self) -> bool {
+        const CPU: u128 = 0xaa67c743_96e6a38a_e3afea92_36bcfc89;
+        // SAFETY: a backend's guid lives as long as it does.
+        let is_cpu = unsafe { self.guid().as_ref() } == Some(&CPU.to_be_bytes());
+        let slots = self.vtable().graph_plan_create.zip(self.vtable().graph_plan_free);
+        let Some((create, free)) = slots.filter(|_| is_cpu) else {
+            return false;
+        };
+        // SAFETY: the object's own slots. ggml-cpu's plans start with these fields.
+        RawGraph::empty(|graph| unsafe {
+            let plan = NonNull::new(create(self, graph));
+            let has_one = plan.is_none_or(|plan| !plan.cast::<CpuPlan>().read().abort_callback.is_null());
+            plan.into_iter().for_each(|plan| free(self, plan.as_ptr()));
+            has_one
+        })
     }
 
     /// # Safety

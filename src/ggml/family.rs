@@ -53,14 +53,17 @@ pub struct Family {
     /// Its queued copies are no stand-in for its blocking ones, for a caller's tensor or a quantized one. SYCL's lack a
     /// workaround for mapped files, CANN's do not convert the layout, and the others hold a second copy of the bytes.
     pub queues_only_activations: bool,
-    /// A second backend on the same device has been shown to be a right and faster way to upload.
+    /// Streaming and windows have been shown to be right and faster on its cards.
     pub streams_well: bool,
+    /// A second backend shares the device's queue with the first, but a blocking set runs beside both.
+    pub streams_by_host: bool,
 
     /// Kernels follow any pointer into pinned host memory.
     pub reads_pinned: bool,
-    /// No kernel touches a tensor outside its lifetime in the graph. GPU backends fuse nodes, and CUDA's results have
-    /// been seen to race in a layout that respects every lifetime but that stock's allocator would not make.
-    pub respects_lifetimes: bool,
+    /// It may compute several nodes in one kernel, depending on their addresses.
+    pub fuses: bool,
+    /// A layout that is tighter than stock's has been shown to give the same results as fast.
+    pub packs_tightly: bool,
 
     pub tracks_use: TracksUse,
     pub is_npu: bool,
@@ -88,8 +91,10 @@ const PLAIN: Family = Family {
     holds_until_synchronized: false,
     queues_only_activations: false,
     streams_well: false,
+    streams_by_host: false,
     reads_pinned: false,
-    respects_lifetimes: false,
+    fuses: true,
+    packs_tightly: false,
     tracks_use: TracksUse::Yes,
     is_npu: false,
     is_remote: false,
@@ -102,8 +107,13 @@ const PLAIN: Family = Family {
 
 /// ggml builds ROCm's backend from CUDA's source.
 const LIKE_CUDA: Family = Family { pinning: Pinning::Driver, reads_pinned: true, can_be_all_managed: true, ..PLAIN };
-const CUDA: Family =
-    Family { driver: Some(DriverKind::Cuda), streams_well: true, managed_is_uncached_on: Some("Thor"), ..LIKE_CUDA };
+const CUDA: Family = Family {
+    driver: Some(DriverKind::Cuda),
+    streams_well: true,
+    packs_tightly: true,
+    managed_is_uncached_on: Some("Thor"),
+    ..LIKE_CUDA
+};
 const ROCM: Family =
     Family { driver: Some(DriverKind::Hip), has_carve_outs: true, managed_is_unreliable: true, ..LIKE_CUDA };
 const VULKAN: Family = Family {
@@ -113,6 +123,8 @@ const VULKAN: Family = Family {
     target_copies: true,
     events_pile_up: true,
     holds_until_synchronized: true,
+    streams_well: true,
+    streams_by_host: true,
     tracks_use: TracksUse::UnlessAllIsFree,
     has_carve_outs: true,
     imports_host_memory: true,
@@ -126,7 +138,8 @@ static SIMULATED: LazyLock<Family> = LazyLock::new(|| {
     Family {
         driver: Some(DriverKind::Simulated),
         streams_well: true,
-        respects_lifetimes: true,
+        fuses: habits.cuda || habits.vulkan,
+        packs_tightly: true,
         holds_until_synchronized: habits.vulkan,
         queues_only_activations: habits.sycl || habits.cann,
         ..PLAIN

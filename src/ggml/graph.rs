@@ -58,6 +58,10 @@ impl RawGraph {
         Self::slice(nodes, uid, self.visited, self.use_counts, self.order, run)
     }
 
+    pub(super) fn empty<T>(run: impl FnOnce(Graph) -> T) -> T {
+        Self::slice(&[], 0, HashSet { size: 0, used: null_mut(), keys: null_mut() }, null_mut(), 0, run)
+    }
+
     pub(super) fn slice<T>(
         nodes: &[std::cell::Cell<Tensor>],
         uid: u64,

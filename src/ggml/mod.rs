@@ -81,6 +81,7 @@ mod engine;
 pub mod family;
 mod graph;
 pub mod layout;
+pub mod llama;
 mod numbering;
 pub mod once;
 pub mod ops;

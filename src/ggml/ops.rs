@@ -2,7 +2,7 @@
 
 use super::layout::Layout;
 use super::raw::Op;
-use crate::plan::graph::OpTraits;
+use crate::plan::graph::{Fusion, OpTraits};
 use std::borrow::Cow;
 
 fn traits_of(layout: &Layout, name: &str) -> OpTraits {
@@ -19,6 +19,13 @@ fn traits_of(layout: &Layout, name: &str) -> OpTraits {
         ignores_weights: layout.ops_apart_from_weights.contains(&name),
         // AdamW updates its two moments.
         written_sources: if name == "OPT_STEP_ADAMW" { 0b1100 } else { 0 },
+        is_custom: name.contains("CUSTOM"),
+        fusion: match name {
+            "MUL_MAT" | "MUL_MAT_ID" | "FLASH_ATTN_EXT" => Fusion::Heavy,
+            "GLU" => Fusion::Gate,
+            "ARGSORT" => Fusion::Sort,
+            _ => Fusion::Any,
+        },
     }
 }
 

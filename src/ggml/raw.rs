@@ -74,6 +74,16 @@ pub struct RawGraph {
     pub uid: u64,
 }
 
+/// The start of `ggml_cplan`.
+#[repr(C)]
+pub struct CpuPlan {
+    work_size: usize,
+    work_data: *mut u8,
+    n_threads: c_int,
+    threadpool: *mut c_void,
+    pub abort_callback: *const c_void,
+}
+
 #[repr(C)]
 pub struct InitParams {
     pub mem_size: usize,

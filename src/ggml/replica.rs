@@ -58,6 +58,12 @@ impl Replica {
         }
     }
 
+    /// Makes it differ from what it was with any other `value`. CUDA captures each graph that it is given twice, and keeps
+    /// that in device memory: 150 MiB for the splits of one window of 24 layers.
+    pub fn make_unique(&self, value: u64) {
+        self.tensors.iter().for_each(|tensor| tensor.stamp(value));
+    }
+
     fn copy(&mut self, original: Tensor) -> Tensor {
         let tensor = self.pool.blank(self.tensors.len());
         // SAFETY: both are whole tensors of the engine's size, and the pool's was just handed out.

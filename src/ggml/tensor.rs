@@ -121,6 +121,15 @@ impl Tensor {
         unsafe { self.extra_field().read() != 0 }
     }
 
+    /// Writes to the padding behind `extra`, which only a comparison of whole tensors sees.
+    pub(super) fn stamp(self, value: u64) {
+        let padding = self.extra_field().wrapping_add(1).cast::<u64>();
+        if padding.addr() + size_of::<u64>() <= self.as_ptr().addr() + engine().tensor.size {
+            // SAFETY: these bytes lie inside the tensor.
+            unsafe { padding.write_unaligned(value) }
+        }
+    }
+
     /// It follows the name.
     fn extra_field(self) -> *mut usize {
         self.name_field().wrapping_add(engine().tensor.name_bytes).cast()

@@ -8,6 +8,7 @@ pub mod uncached;
 use crate::config;
 use crate::os::fork::Lock;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::Condvar;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -18,7 +19,7 @@ const MIN_BYTES: usize = 16 << 20;
 /// How much of a copy a thread takes at a time.
 const GRAIN: usize = 128 << 10;
 /// A huge page, so that no two threads fault on the same one.
-const FAULT_GRAIN: usize = 2 << 20;
+const LARGE_GRAIN: usize = 2 << 20;
 const MAX_THREADS: usize = 12;
 const MAX_JOBS: usize = 256;
 /// How long a helper looks for more work before it sleeps. Tensors come in quick succession, and waking is slow.
@@ -31,15 +32,27 @@ pub struct Strided {
     pub stride: usize,
 }
 
-/// Copies `count` rows of `size` bytes. With no source, it faults in one row of fresh, zeroed memory.
+/// What fills a job's rows.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Cached(Strided),
+    /// Memory that the host does not cache.
+    Uncached(Strided),
+    /// The one row is fresh, zeroed memory, and is only faulted in.
+    Zeros,
+    /// The address of a [`Part`], to which the one row is a range of numbers.
+    Call(usize),
+}
+
+type Part<'a> = &'a (dyn Fn(Range<usize>) + Sync);
+
+/// Fills `count` rows of `size` bytes.
 #[derive(Clone, Copy)]
 pub struct Job {
-    pub from: Option<Strided>,
+    pub from: Source,
     pub to: Strided,
     pub size: usize,
     pub count: usize,
-    /// The host does not cache the source.
-    pub from_uncached: bool,
 }
 
 impl Job {
@@ -50,13 +63,17 @@ impl Job {
     /// Takes a thread's share off the front.
     fn take(&mut self) -> Job {
         let mut share = *self;
-        let ends = self.from.iter_mut().chain([&mut self.to]);
+        let (from, grain) = match &mut self.from {
+            Source::Cached(from) | Source::Uncached(from) => (Some(from), GRAIN),
+            Source::Zeros | Source::Call(_) => (None, LARGE_GRAIN),
+        };
+        let ends = from.into_iter().chain([&mut self.to]);
         if share.count > 1 {
             share.count = (GRAIN / share.size).clamp(1, share.count);
             self.count -= share.count;
             ends.for_each(|end| end.address += share.count * end.stride);
         } else {
-            share.size = share.size.min(if share.from.is_some() { GRAIN } else { FAULT_GRAIN });
+            share.size = share.size.min(grain);
             self.size -= share.size;
             ends.for_each(|end| end.address += share.size);
         }
@@ -70,13 +87,18 @@ impl Job {
         // SAFETY: a job's rows are valid and lie apart until it has run, and this share of them is no other thread's.
         unsafe {
             match self.from {
-                Some(from) if self.from_uncached => {
+                Source::Uncached(from) => {
                     (0..self.count).for_each(|row| uncached::read(at(from, row), at(self.to, row), self.size))
                 }
-                Some(from) => {
+                Source::Cached(from) => {
                     uncached::copy((0..self.count).map(|row| (at(from, row).cast_const(), at(self.to, row), self.size)))
                 }
-                None => (0..self.size).step_by(4096).for_each(|page| at(self.to, 0).add(page).write_volatile(0)),
+                Source::Zeros => {
+                    (0..self.size).step_by(4096).for_each(|page| at(self.to, 0).add(page).write_volatile(0))
+                }
+                Source::Call(part) => {
+                    (*with_exposed_provenance::<Part>(part))(self.to.address..self.to.address + self.size)
+                }
             }
         }
     }
@@ -214,9 +236,17 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
 pub unsafe fn share_copy(from: *const u8, to: *mut u8, bytes: usize) {
     let row = |address| Strided { address, stride: 0 };
     let (source, target) = (row(from.expose_provenance()), row(to.expose_provenance()));
-    let job = Job { from: Some(source), to: target, size: bytes, count: 1, from_uncached: false };
+    let job = Job { from: Source::Cached(source), to: target, size: bytes, count: 1 };
     // SAFETY: the caller's promise, and the temporary waits for the job.
     unsafe { Jobs::default().add(job) }
+}
+
+/// Calls `part`, which must not unwind, on several threads and with ranges that make up `0..bytes`.
+pub fn share(bytes: usize, part: Part) {
+    start();
+    let (from, to) = (Source::Call((&raw const part).expose_provenance()), Strided { address: 0, stride: 0 });
+    // SAFETY: the job has no rows in memory, and `part` lives until the temporary has waited for it.
+    unsafe { Jobs::default().add(Job { from, to, size: bytes, count: 1 }) }
 }
 
 /// Gives every page of a fresh, zeroed mapping its memory.
@@ -224,7 +254,7 @@ pub fn fault_in(fresh: &mut [u8]) {
     start();
     let to = Strided { address: fresh.as_mut_ptr().expose_provenance(), stride: 0 };
     // SAFETY: the bytes are borrowed until the temporary has waited for the job.
-    unsafe { Jobs::default().add(Job { from: None, to, size: fresh.len(), count: 1, from_uncached: false }) }
+    unsafe { Jobs::default().add(Job { from: Source::Zeros, to, size: fresh.len(), count: 1 }) }
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ pub fn register(optional: Weak<dyn Optional>) {
 }
 
 /// Entries never move, so this misses none that stays alive although it holds no lock between them.
-fn all() -> impl Iterator<Item = Arc<dyn Optional>> {
+pub fn all() -> impl Iterator<Item = Arc<dyn Optional>> {
     (0..).map_while(|at| REGISTERED.lock().get(at).map(Weak::upgrade)).flatten()
 }
 
@@ -96,11 +96,11 @@ impl Drop for Shortage {
     }
 }
 
-/// Frees the optional memory of the holders that are `short`, for an allocation of the engine's.
-pub fn give_back(short: impl Fn(Holder) -> bool) -> Shortage {
+/// Frees the optional memory that is `chosen`, for an allocation of the engine's or of a backend's.
+pub fn give_back(chosen: impl Fn(&dyn Optional) -> bool) -> Shortage {
     SHORTAGES.fetch_add(1, SeqCst);
     let mut shortage = Shortage { freed: 0 };
-    for optional in all().filter(|optional| optional.bytes() > 0 && short(optional.holder())) {
+    for optional in all().filter(|optional| optional.bytes() > 0 && chosen(&**optional)) {
         let before = optional.bytes();
         optional.give_back(Cause::Shortage);
         shortage.freed += before.saturating_sub(optional.bytes());

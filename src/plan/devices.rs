@@ -86,6 +86,8 @@ pub struct UploadQueue {
     pub backend: BackendId,
     pub queue: QueueId,
     pub arena: ArenaId,
+    /// The host makes the uploads, blocking, while the device computes. `queue` then has only an arena.
+    pub by_host: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

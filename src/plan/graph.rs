@@ -28,6 +28,22 @@ pub struct OpTraits {
     pub ignores_weights: bool,
     /// One bit for each source that the op writes, besides its result.
     pub written_sources: u16,
+    pub fusion: Fusion,
+    /// It calls a function of the caller's.
+    pub is_custom: bool,
+}
+
+/// The part that an op can have in a [fused kernel](super::fusion).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fusion {
+    #[default]
+    Any,
+    /// It reads its sources from memory, and only ops on a result of its own shape are fused onto it.
+    Heavy,
+    /// It is fused onto two heavy ops, or onto none.
+    Gate,
+    /// Its result may be a second output.
+    Sort,
 }
 
 impl OpTraits {
@@ -146,6 +162,11 @@ impl Graph {
 
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = TensorId> + Clone + use<> {
         ids(self.n_leafs..self.n_leafs + self.n_nodes)
+    }
+
+    /// The inputs that no node computes.
+    pub fn inputs(&self) -> impl Iterator<Item = TensorId> {
+        self.ids().filter(|&id| self.shape(id).input && self.shape(id).op.none)
     }
 
     pub fn is_node(&self, id: TensorId) -> bool {

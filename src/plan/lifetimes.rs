@@ -7,6 +7,7 @@
 
 use super::Schedule;
 use super::devices::ArenaId;
+use super::fusion::{self, Pair};
 use super::graph::{Graph, TensorId};
 use super::outline::Outline;
 use super::routing::{Route, Routing};
@@ -73,17 +74,20 @@ pub struct Lifetimes {
     /// By tensor and stand-in: the item of each that needs bytes.
     pub item_of: Vec<Option<(ArenaId, ItemId)>>,
     pub spares: Vec<Spare>,
+    /// By arena.
+    pub fused: Vec<Vec<Pair>>,
     pub outline: Outline,
     /// Some node could have taken over a source in another arena.
     pub has_foreign_parents: bool,
 }
 
-/// `size_of` gives the bytes that a tensor asks for in an arena, and those that it takes there.
+/// `size_of` gives the bytes that a tensor asks for in an arena, and those that it takes there. `fuses` says for each
+/// arena whether its kernels may be fused.
 pub fn lifetimes(
     graph: &Graph,
     routing: &Routing,
     schedule: &Schedule,
-    arenas: usize,
+    fuses: &[bool],
     pipelined: bool,
     size_of: impl Fn(TensorId, ArenaId) -> (u64, u64),
 ) -> Lifetimes {
@@ -95,7 +99,7 @@ pub fn lifetimes(
             routing.stand_ins.len(),
             routing.spares.len(),
         ],
-        items: vec![Vec::new(); arenas],
+        items: vec![Vec::new(); fuses.len()],
         item_of: vec![None; routing.homes.len()],
         outline: Outline::with_capacity(graph.sources.len() + graph.n_nodes + 2 * routing.copies.len()),
         ..Lifetimes::default()
@@ -108,7 +112,7 @@ pub fn lifetimes(
         .nodes()
         .filter(|&node| graph.shape(node).op.can_run_in_place)
         .for_each(|node| tracker.find_parents(node, pipelined));
-    tracker.lives
+    Lifetimes { fused: fusion::pairs(graph, routing, schedule, &tracker.lives, fuses), ..tracker.lives }
 }
 
 struct Tracker<'a, F> {

@@ -54,6 +54,7 @@ pub mod baseline;
 mod check;
 mod connect;
 pub mod devices;
+pub mod fusion;
 pub mod graph;
 pub mod hold;
 pub mod ledger;

@@ -18,8 +18,10 @@ pub struct Rules {
     pub alignment: u64,
     /// The most bytes of a chunk, unless one tensor is larger.
     pub max_chunk: u64,
-    /// Its kernels are right in any layout that keeps live tensors apart, and not only in birth order.
+    /// Its kernels are right and as fast in a layout that is not in birth order.
     pub any_order: bool,
+    /// Its kernels may be [fused](super::fusion).
+    pub fuses: bool,
     /// The bytes that a layout must save to be used in place of stock's. `None` keeps stock's.
     pub min_saving: Option<u64>,
 }
@@ -49,6 +51,23 @@ impl Layout {
             extents[chunk] = spot.offset.saturating_add(item.size).max(extents[chunk]);
         }
         Self { spots, extents }
+    }
+
+    /// Moves the spots down over the bytes that no item uses. The items then overlap as they did.
+    pub fn without_gaps(items: &[Item], mut spots: Vec<Spot>) -> Self {
+        let mut order: Vec<_> = (0..spots.len()).collect();
+        order.sort_unstable_by_key(|&at| (spots[at].chunk, spots[at].offset));
+        let (mut chunk, mut end, mut gaps) = (0, 0, 0);
+        for at in order {
+            let spot = &mut spots[at];
+            if spot.chunk != chunk {
+                (chunk, end, gaps) = (spot.chunk, 0, 0);
+            }
+            gaps += spot.offset.saturating_sub(end);
+            end = end.max(spot.offset + items[at].size);
+            spot.offset -= gaps;
+        }
+        Self::new(items, spots)
     }
 
     pub fn total(&self) -> u64 {

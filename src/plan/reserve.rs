@@ -4,13 +4,14 @@
 //! since smaller tensors sometimes pack worse. So the reserved layout is remembered, and any graph that it covers
 //! takes its addresses, whatever other graphs ran in between.
 //!
-//! Two things come before a promise, both from the [baseline](super::baseline): no arena is made larger than stock's,
-//! and no input is overwritten that stock would spare.
+//! Three things come before a promise, all from the [baseline](super::baseline): no arena is made larger than stock's,
+//! no input is overwritten that stock would spare, and kernels [fuse](super::fusion) as they do on stock.
 
 use super::baseline::{Baseline, Packing};
 use super::devices::ArenaId;
+use super::fusion::{self, Pair};
 use super::lifetimes::{Item, Lifetimes, sparing_inputs};
-use super::pack::{MAX_CHUNKS, Rules, STOCK_CHUNKS, fits, in_birth_order, total};
+use super::pack::{Layout, MAX_CHUNKS, Rules, STOCK_CHUNKS, fits, in_birth_order, total};
 use super::search::tighter;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -107,7 +108,14 @@ impl Reservations {
             let room =
                 [chunks(id), arena.floor.clone()].into_iter().find(|room| !room.is_empty() && total(room) <= most);
             let room = room.unwrap_or_default();
-            arena.arrange(&lifetimes.items[id], &baseline.packings[id], last, &room, intent, self.pipelined)
+            arena.arrange(
+                (&lifetimes.items[id], &lifetimes.fused[id]),
+                &baseline.packings[id],
+                last,
+                &room,
+                intent,
+                self.pipelined,
+            )
         };
         Some(Arrangement { packings: (0..=u8::MAX).map(ArenaId).zip(&self.arenas).map(arrange).collect(), baseline })
     }
@@ -182,20 +190,29 @@ impl Reservation {
     /// `last` is the packing of the graph before, if stock would keep its addresses.
     fn arrange(
         &self,
-        items: &[Item],
+        (items, fused): (&[Item], &[Pair]),
         stock: &Rc<Packing>,
         last: Option<&Rc<Packing>>,
         room: &[u64],
         intent: Intent,
         pipelined: bool,
     ) -> Rc<Packing> {
+        let fuses_alike = |layout: &Layout| fusion::is_alike(fused, items, layout, &stock.layout);
+        let serves = |packing: &Packing| {
+            packing.covers(items) && packing.spares_inputs_of(stock, items) && fuses_alike(&packing.layout)
+        };
         let usable = |packing: &&Rc<Packing>| {
-            fits(&packing.layout.extents, room)
-                && (Rc::ptr_eq(packing, stock) || (packing.covers(items) && packing.spares_inputs_of(stock, items)))
+            fits(&packing.layout.extents, room) && (Rc::ptr_eq(packing, stock) || serves(packing))
         };
         let others = self.promises.iter().chain(&self.recent).filter(|_| self.rules.min_saving.is_some());
         if let Some(known) = last.into_iter().chain([stock]).chain(others).find(usable) {
             return known.clone();
+        }
+        // Stock may have kept the addresses of a much larger graph, and no other layout may fuse as they do.
+        let closed_up = || Packing::new(items.to_vec(), Layout::without_gaps(items, stock.layout.spots.clone()));
+        let may_close_up = !fused.is_empty() && self.rules.min_saving.is_some() && !room.is_empty();
+        if let Some(closed_up) = may_close_up.then(closed_up).filter(|it| fits(&it.layout.extents, room)) {
+            return closed_up;
         }
         let oversized = self.is_oversized(stock);
         let searches = self.rules.any_order && (intent == Intent::Reserve || !self.promises.is_empty());
@@ -206,12 +223,15 @@ impl Reservation {
             Some(saving) if (pipelined || searches) && saving <= stock.layout.total() => stock.layout.total() - saving,
             _ => return stock.clone(),
         };
-        let items = sparing_inputs(items);
+        let mut items = sparing_inputs(items);
+        fusion::keep_apart(fused, &mut items);
+        let is_allowed = |layout: &Layout| (oversized && self.must_spread) || fuses_alike(layout);
         let plain = (oversized || pipelined).then(|| in_birth_order(&items, self.rules, MAX_CHUNKS).largest_first());
-        let plain = plain.filter(|layout| layout.total() <= most);
+        let plain = plain.filter(|layout| layout.total() <= most && is_allowed(layout));
         let is_enough = plain.as_ref().is_some_and(|layout| fits(&layout.extents, room));
         let to_beat = plain.as_ref().map_or(most.saturating_add(1), |layout| layout.total());
-        let searched = (searches && !is_enough).then(|| tighter(&items, self.rules, to_beat)).flatten();
+        let searched =
+            (searches && !is_enough).then(|| tighter(&items, self.rules, to_beat)).flatten().filter(is_allowed);
         searched.or(plain).map_or_else(|| stock.clone(), |layout| Packing::new(items, layout))
     }
 

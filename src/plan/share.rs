@@ -23,7 +23,7 @@ pub fn follow_parents(
     let mut homes = std::mem::replace(&mut routing.homes, together);
     let size_of =
         |id, _| (graph.shape(routing.original(graph, id)).bytes, graph.shape(routing.original(graph, id)).bytes);
-    let lives = lifetimes(graph, routing, schedule, 1, pipelined, size_of);
+    let lives = lifetimes(graph, routing, schedule, &[false], pipelined, size_of);
     for &node in &schedule.order {
         let parent = lives.item_of[node].and_then(|(arena, item)| Some((arena, lives.items[arena][item].parents[0]?)));
         let operands = &routing.operands[graph.edges(node)];

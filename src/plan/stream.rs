@@ -27,6 +27,12 @@ pub struct Limits {
     pub min_weight: u64,
 }
 
+impl UploadQueue {
+    pub(super) fn route(self) -> Route {
+        if self.by_host { Route::Blocking } else { Route::Upload(self.queue) }
+    }
+}
+
 /// The uploads of one upload queue, and where each lands in its arena.
 #[derive(Debug)]
 pub struct Stream {
@@ -55,7 +61,11 @@ impl Stream {
             let item = Item { parents: [None; 2], ..lifetimes.items[arena][item] };
             // Two must fit, or one could not be uploaded while the other is read.
             let fits = item.size <= limits.memory / 2;
-            (copy.offer && copy.route == upload && !reread.contains(&copy.to) && fits).then_some((id, item))
+            // The device fetches pinned bytes faster than the host can write them.
+            let is_pinned =
+                || devices.given_memory(graph.storage(copy.from)).is_some_and(|it| it.kind == devices.ring.kind);
+            let gains = copy.offer && !(upload_queue.by_host && is_pinned());
+            (gains && copy.route == upload && !reread.contains(&copy.to) && fits).then_some((id, item))
         };
         let (copies, mut items): (Vec<_>, Vec<_>) =
             (0..routing.copies.len()).map(CopyId::new).filter_map(eligible).unzip();
@@ -65,28 +75,34 @@ impl Stream {
         }
         even_out(&mut items);
         let largest = items.iter().map(|item| item.size).max()?;
-        // Weights of different sizes leave gaps, so the layout can be larger than what is alive in it.
         let most = largest.saturating_mul(limits.slots.into()).min(limits.memory);
-        let rooms = std::iter::successors(Some(most), |room| room.checked_sub(largest.div_ceil(4)));
-        let layout = rooms
-            .take_while(|&room| room > largest)
-            .map(|room| in_birth_order(&look_ahead(&items, room), rules, MAX_CHUNKS).largest_first())
-            .find(|layout| layout.total() <= limits.memory)?;
+        let layout = lay_out_ahead(&items, most, limits.memory, rules)?;
         Some(Self { upload_queue, copies, layout })
     }
 
     pub(super) fn apply(&self, routing: &mut Routing, addresses: &mut [Address]) {
         for (&id, &spot) in self.copies.iter().zip(&self.layout.spots) {
             let copy = &mut routing.copies[id];
-            copy.route = Route::Upload(self.upload_queue.queue);
+            copy.route = self.upload_queue.route();
             routing.homes[copy.to] = Some(self.upload_queue.arena);
             addresses[copy.to.index()] = Address::of(self.upload_queue.arena, spot);
         }
     }
 }
 
+/// A layout of at most `limit` bytes in which each weight has its place as early as `most` bytes of them allow.
+pub(super) fn lay_out_ahead(items: &[Item], most: u64, limit: u64, rules: Rules) -> Option<Layout> {
+    let largest = items.iter().map(|item| item.size).max().filter(|&largest| largest > 0)?;
+    // Weights of different sizes leave gaps, so the layout can be larger than what is alive in it.
+    let rooms = std::iter::successors(Some(most), |room| room.checked_sub(largest.div_ceil(4)));
+    rooms
+        .take_while(|&room| room > largest)
+        .map(|room| in_birth_order(&look_ahead(items, room), rules, MAX_CHUNKS).largest_first())
+        .find(|layout| layout.total() <= limit)
+}
+
 /// Gives weights that differ only in their padding one size, or the larger would not fit where the smaller had been.
-fn even_out(items: &mut [Item]) {
+pub(super) fn even_out(items: &mut [Item]) {
     let sizes: BTreeSet<_> = items.iter().map(|item| item.size).collect();
     for item in items {
         item.size = *sizes.range(..=item.size.saturating_add(item.size / 64)).next_back().unwrap_or(&item.size);

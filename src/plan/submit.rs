@@ -218,6 +218,11 @@ impl<M: Machine, P: Performer> Submission<'_, M, P> {
                 break;
             }
         }
+        self.finish();
+    }
+
+    /// Waits until the caller may rewrite its host memory.
+    pub fn finish(&self) {
         if self.protect {
             self.queues.settle(&[], &self.program.exposed);
             self.queues.settle(&[], &self.program.weights);

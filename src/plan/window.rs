@@ -3,7 +3,9 @@
 //! Each [segment](super::hold) has a rank. Segments run in order of rank, and within a rank in the order of their
 //! graphs. A segment's rank is its position in its graph, unless it must follow a segment of higher rank that uses the
 //! same bytes of the caller's. So where a later layer reads an earlier layer's cache, the graphs merely overlap less.
+//! The ranks of a graph's [head](Holding::head) run as soon as it is added.
 
+use super::devices::Devices;
 use super::hold::Holding;
 use super::ledger::Ledger;
 use super::memory::Base;
@@ -11,8 +13,11 @@ use super::ranges::{Span, Tick, TickMap};
 use super::steps::{Action, Region};
 use super::submit::{Machine, Outcome, Performer, Submission};
 
+/// The most graphs of a window. A longer one saves little more, and makes a cancelled request wait longer.
+pub const LONGEST: usize = 16;
+
 /// From 1, as a tick is.
-type Rank = Tick;
+pub type Rank = Tick;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
@@ -26,11 +31,15 @@ type Accesses = (Vec<Span>, Vec<Span>);
 
 #[derive(Default)]
 pub struct Window {
+    /// Those that have not run, and the last that was added.
     turns: Vec<Turn>,
+    last: Option<Turn>,
+    /// The weights that are in place: where each came from, and where it lies.
+    uploaded: Vec<(Span, Span)>,
     /// For the caller's bytes: the highest rank that reads them, and that writes them.
     reads: TickMap,
     writes: TickMap,
-    /// Every byte that held work touches, scratch included.
+    /// Every byte that held work touches, but for the caller's next inputs.
     touched: Ledger,
 }
 
@@ -40,35 +49,35 @@ impl Window {
         self.touched.conflict(read, write).is_some()
     }
 
-    /// Holds one more graph, whose regions `locate` finds.
-    pub fn add(&mut self, holding: &Holding, locate: impl Fn(Region) -> Span) {
+    /// Whether the graph's first segment would have to wait for held work, though its inputs do not.
+    pub fn delays(&self, holding: &Holding, locate: impl Fn(Region) -> Span) -> bool {
+        holding.head > 0 && self.earliest(&callers_bytes(holding, 0, &locate)) > holding.head as Rank
+    }
+
+    /// Holds one more graph, whose regions `locate` finds. The ranks of its head must run next.
+    pub fn add(&mut self, holding: &Holding, devices: &Devices, locate: impl Fn(Region) -> Span) {
         let steps = &holding.plan.steps;
-        let accesses = holding.segments.iter().map(|segment| {
-            let (mut reads, mut writes) = Accesses::default();
-            for step in &steps.steps[segment.clone()] {
-                let located = |regions| <&[Region]>::into_iter(regions).copied().map(&locate);
-                self.touched.issue(located(steps.reads(step)), located(steps.writes(step)));
-                let is_callers = |region: &Region| matches!(region.base, Base::Given(_));
-                reads.extend(steps.reads(step).iter().copied().filter(is_callers).map(&locate));
-                writes.extend(steps.writes(step).iter().copied().filter(is_callers).map(&locate));
-            }
-            (reads, writes)
-        });
-        let accesses: Vec<_> = accesses.collect();
+        let is_held = |region: &Region| !matches!(region.base, Base::Chunk(arena, _) if devices.arenas[arena].exposed);
+        let located = |regions| <&[Region]>::into_iter(regions).copied().filter(is_held).map(&locate);
+        steps.steps.iter().for_each(|step| self.touched.issue(located(steps.reads(step)), located(steps.writes(step))));
+        let accesses: Vec<_> = (0..holding.segments.len()).map(|at| callers_bytes(holding, at, &locate)).collect();
         self.rank(&accesses);
     }
 
+    fn earliest(&self, (reads, writes): &Accesses) -> Rank {
+        let after_writes = reads.iter().chain(writes).map(|&span| self.writes.latest(span));
+        after_writes.chain(writes.iter().map(|&span| self.reads.latest(span))).max().unwrap_or(0)
+    }
+
     fn rank(&mut self, segments: &[Accesses]) {
-        let before = self.turns.last().copied();
+        let before = self.last;
         let (graph, mut rank) = (before.map_or(0, |turn| turn.graph + 1), 0);
-        for (segment, (reads, writes)) in segments.iter().enumerate() {
-            let after_writes = reads.iter().chain(writes).map(|&span| self.writes.latest(span));
-            let after_reads = writes.iter().map(|&span| self.reads.latest(span));
+        for (segment, accesses) in segments.iter().enumerate() {
             // A graph's results lie in the scratch of all, so graphs end in the order in which they came.
-            let after_end = before.filter(|_| segment + 1 == segments.len()).map(|turn| turn.rank);
-            rank = after_writes.chain(after_reads).chain(after_end).fold(rank.max(segment as Rank + 1), Rank::max);
-            self.note(rank, reads, writes);
-            self.turns.push(Turn { rank, graph, segment });
+            let after_end = before.filter(|_| segment + 1 == segments.len()).map_or(0, |turn| turn.rank);
+            rank = rank.max(segment as Rank + 1).max(self.earliest(accesses)).max(after_end);
+            self.note(rank, &accesses.0, &accesses.1);
+            self.turns.push(*self.last.insert(Turn { rank, graph, segment }));
         }
     }
 
@@ -81,31 +90,32 @@ impl Window {
     /// Holds a transfer that is to follow the last graph.
     pub fn add_to_last(&mut self, read: Span, write: Span) {
         self.touched.issue([read], [write]);
-        self.note(self.turns.last().expect("a graph is held").rank, &[read], &[write]);
+        self.note(self.last.expect("a graph is held").rank, &[read], &[write]);
     }
 
-    /// Runs the graphs, which come in the order in which they were added. `ended` is told of each that has ended.
+    /// Runs the ranks up to `through`. `graphs` come in the order in which they were added, and `ended` is told of each
+    /// that has ended. A graph whose performer takes offers uploads what it needs, and leaves nothing for the others.
     pub fn run(
-        mut self,
+        &mut self,
+        through: Rank,
         graphs: &[(&Holding, Submission<impl Machine, impl Performer>)],
         ended: impl Fn(usize),
     ) -> Outcome {
-        self.turns.sort_unstable();
-        // The weights that are in place: where each came from, and where it lies.
-        let mut uploaded: Vec<(Span, Span)> = Vec::new();
-        for (at, turn) in self.turns.iter().enumerate() {
+        let mut turns: Vec<_> = self.turns.extract_if(.., |turn| turn.rank <= through).collect();
+        turns.sort_unstable();
+        for (at, turn) in turns.iter().enumerate() {
             let (holding, submission) = &graphs[turn.graph];
-            let ends_rank = self.turns.get(at + 1).is_none_or(|next| next.rank != turn.rank);
+            let ends_rank = turns.get(at + 1).is_none_or(|next| next.rank != turn.rank);
             let steps = submission.program.steps();
             for step in &steps.steps[holding.segments[turn.segment].clone()] {
-                if matches!(step.action, Action::Copy(copy) if holding.is_shared[copy]) {
-                    let (from, to) = (steps.reads(step)[0], steps.writes(step)[0]);
-                    if uploaded.contains(&(from, to)) && self.writes.latest(from) == 0 {
-                        continue;
-                    }
-                    uploaded.retain(|(_, other)| other.intersection(to).is_none());
-                    uploaded.push((from, to));
+                let is_shared = matches!(step.action, Action::Copy(copy) if holding.is_shared[copy]);
+                let upload = is_shared.then(|| (steps.reads(step)[0], steps.writes(step)[0]));
+                if upload.is_some_and(|ends| self.uploaded.contains(&ends) && self.writes.latest(ends.0) == 0) {
+                    continue;
                 }
+                self.uploaded
+                    .retain(|(_, place)| steps.writes(step).iter().all(|&span| place.intersection(span).is_none()));
+                self.uploaded.extend(upload.filter(|_| !submission.performer.takes_offers()));
                 // An upload waits for the last reader of its place. Events after the others would crowd that one out.
                 let is_marked = ends_rank || !matches!(step.action, Action::Compute(_));
                 if submission.run_step(&if is_marked { step.clone() } else { step.unmarked() }) == Outcome::Stop {
@@ -118,6 +128,17 @@ impl Window {
         }
         Outcome::Done
     }
+}
+
+/// What a segment reads and writes of the caller's own memory.
+fn callers_bytes(holding: &Holding, segment: usize, locate: impl Fn(Region) -> Span) -> Accesses {
+    let (steps, mut accesses) = (&holding.plan.steps, Accesses::default());
+    let is_callers = |region: &Region| matches!(region.base, Base::Given(_));
+    for step in &steps.steps[holding.segments[segment].clone()] {
+        accesses.0.extend(steps.reads(step).iter().copied().filter(is_callers).map(&locate));
+        accesses.1.extend(steps.writes(step).iter().copied().filter(is_callers).map(&locate));
+    }
+    accesses
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::ggml::{Backend, Buffer, Tensor, Transfer, engine};
 use crate::os::fork::Lock;
 use crate::plan::ranges::Span;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 /// Why a window runs.
@@ -23,11 +23,19 @@ pub enum Reason {
     FreeScheduler,
     /// The scheduler's next graph cannot be held.
     OtherGraph,
+    /// It would have to follow held work from its start.
+    Conflict,
     NoMemory,
     Full,
 }
 
 impl Reason {
+    /// The differential test leaves each out in turn, to show that it is needed.
+    pub fn is_omitted(self) -> bool {
+        cfg!(feature = "fuzzing")
+            && std::env::var("FERRY_TEST_OMIT").is_ok_and(|omitted| omitted == format!("{self:?}"))
+    }
+
     /// Engines free from destructors, so a free must neither throw nor abort.
     pub fn is_free(self) -> bool {
         matches!(self, Self::FreeBuffer | Self::FreeBackend | Self::FreeScheduler)
@@ -58,14 +66,14 @@ pub trait Held: Send + Sync {
 
 struct Windows {
     all: Lock<Vec<Weak<dyn Held>>>,
-    /// Whether any scheduler has had one.
-    is_any: AtomicBool,
+    /// How many are [`Open`].
+    open: AtomicUsize,
 }
 
 impl Default for Windows {
     /// A forked child cannot use its parent's devices.
     fn default() -> Self {
-        Self { all: Lock::with_child_hook(Vec::new(), Vec::clear), is_any: false.into() }
+        Self { all: Lock::with_child_hook(Vec::new(), Vec::clear), open: 0.into() }
     }
 }
 
@@ -76,11 +84,25 @@ thread_local! {
 }
 
 pub fn register(window: Weak<dyn Held>) {
-    let windows = engine().state::<Windows>();
-    let mut all = windows.all.lock();
+    let mut all = engine().state::<Windows>().all.lock();
     all.retain(|other| other.strong_count() > 0);
     all.push(window);
-    windows.is_any.store(true, Ordering::Release);
+}
+
+/// A window keeps this while it has graphs or a failure. While none does, no call looks for windows.
+pub struct Open(());
+
+impl Open {
+    pub fn new() -> Self {
+        engine().state::<Windows>().open.fetch_add(1, Ordering::AcqRel);
+        Self(())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        engine().state::<Windows>().open.fetch_sub(1, Ordering::AcqRel);
+    }
 }
 
 /// Until the result is dropped, this thread fills or runs a window, and its calls run none.
@@ -91,14 +113,14 @@ pub fn enter() -> impl Drop {
 #[inline]
 fn windows() -> Vec<Arc<dyn Held>> {
     let windows = engine().state::<Windows>();
-    let is_any = windows.is_any.load(Ordering::Acquire) && is_tracking() && !IS_IN_WINDOW.get();
+    let is_any = windows.open.load(Ordering::Acquire) > 0 && is_tracking() && !IS_IN_WINDOW.get();
     if is_any { windows.all.lock().iter().filter_map(Weak::upgrade).collect() } else { Vec::new() }
 }
 
 #[inline]
 pub fn run_for(reason: Reason, need: impl FnOnce() -> Need) {
     let windows = windows();
-    if !windows.is_empty() {
+    if !windows.is_empty() || PLAIN_OFFER.get().is_some() {
         let need = need();
         if matches!(need, Need::Anything | Need::Buffer(_) | Need::Bytes(_, Some(_))) {
             PLAIN_OFFER.set(None);
@@ -129,7 +151,7 @@ pub fn before_queueing(backends: &[Backend], spans: impl FnOnce() -> (Span, Span
 /// Comes before the engine queues `transfer`. True if it has joined a window instead.
 pub fn takes(backend: Backend, transfer: Transfer) -> bool {
     let windows = windows();
-    if windows.is_empty() {
+    if windows.is_empty() && PLAIN_OFFER.get().is_none() {
         return false;
     }
     if !transfer.is_set() && windows.iter().any(|window| window.join(backend, transfer)) {

@@ -63,7 +63,7 @@ impl Queue {
 
     /// The ledger, to enter work that this thread gives the backend.
     pub(super) fn ledger_for_issue(&self) -> MutexGuard<'_, Ledger> {
-        self.owner.store(this_thread(), Relaxed);
+        self.take_over();
         self.ledger()
     }
 
@@ -86,8 +86,13 @@ impl Queue {
     /// Comes before a scheduler's submission.
     pub fn begin_submission(&self, protected: bool) {
         self.protected.store(protected, Relaxed);
-        self.owner.store(this_thread(), Relaxed);
+        self.take_over();
         self.held.iter().for_each(|held| _ = held.submissions.fetch_add(1, Relaxed));
+    }
+
+    /// Notes that this thread gives the backend work.
+    pub fn take_over(&self) {
+        self.owner.store(this_thread(), Relaxed);
     }
 
     /// Notes that the backend will hold on to `graph`. If it must first let go of others, that is left to

@@ -62,7 +62,7 @@ impl Scheduler {
             planner.route(&self.backends, &self.workspace, graph, self.in_place(), &self.assignments.borrow())?;
         self.last.replace(Some(entry.routed.clone()));
         // Backends optimize in here, so no other thread may give them the window's work meanwhile.
-        let window = self.holder.as_ref().map(|holder| holder.window.enter());
+        let window = self.windowing.as_ref().map(|windowing| windowing.window.enter());
         let cut = planner.cut(&self.backends, graph, entry);
         drop((planner, window));
         self.is_placed.set(true);

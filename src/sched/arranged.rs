@@ -3,13 +3,14 @@
 use super::planner::Routed;
 use crate::plan::Plan;
 use crate::plan::devices::{Devices, UploadQueue};
-use crate::plan::hold::Holding;
+use crate::plan::hold::{Holding, Pattern};
+use crate::plan::lifetimes::Content;
 use crate::plan::memory::MemoryMap;
 use crate::plan::pack::Rules;
 use crate::plan::stage::{Manner, Staging};
 use crate::plan::stream::{Limits, Stream};
 use crate::plan::submit::Program;
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -41,11 +42,12 @@ type KnownStream = (UploadQueue, Limits, Option<Rc<Stream>>);
 pub struct Arranged {
     pub routed: Rc<Routed>,
     pub memory: MemoryMap,
+    /// The bytes of the largest result, which measure the batch.
+    pub largest_result: u64,
     stagings: RefCell<Vec<Rc<Staging>>>,
     streams: RefCell<Vec<KnownStream>>,
     variants: RefCell<Vec<Rc<Variant>>>,
-    /// How it is held in a window, if it can be.
-    pub holding: OnceCell<Option<Arc<Holding>>>,
+    holdings: RefCell<Vec<(Pattern, Option<Arc<Holding>>)>>,
 }
 
 fn same<T>(a: &Option<Rc<T>>, b: &Option<Rc<T>>) -> bool {
@@ -54,8 +56,11 @@ fn same<T>(a: &Option<Rc<T>>, b: &Option<Rc<T>>) -> bool {
 
 impl Arranged {
     pub fn new(routed: Rc<Routed>, memory: MemoryMap) -> Self {
-        let (stagings, streams, variants, holding) = Default::default();
-        Self { routed, memory, stagings, streams, variants, holding }
+        let (stagings, streams, variants, holdings) = Default::default();
+        let results =
+            memory.lifetimes.items.iter().flatten().filter(|item| item.content == Content::Result && !item.multiplied);
+        let largest_result = results.map(|item| item.size).max().unwrap_or(0);
+        Self { routed, memory, largest_result, stagings, streams, variants, holdings }
     }
 
     pub fn staging(&self, manner: Manner, alignment: u64) -> Rc<Staging> {
@@ -86,6 +91,17 @@ impl Arranged {
         second.into_iter().for_each(|at| _ = streams.remove(at));
         streams.push((upload_queue, limits, stream.clone()));
         stream
+    }
+
+    /// How it is held in a window of this pattern. The last two are remembered.
+    pub fn holding(&self, pattern: &Pattern, plan: impl FnOnce() -> Option<Holding>) -> Option<Arc<Holding>> {
+        let mut holdings = self.holdings.borrow_mut();
+        if let Some((_, holding)) = holdings.iter().find(|(known, _)| known == pattern) {
+            return holding.clone();
+        }
+        holdings.truncate(1);
+        holdings.insert(0, (pattern.clone(), plan().map(Arc::new)));
+        holdings[0].1.clone()
     }
 
     pub fn variant(

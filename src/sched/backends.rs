@@ -3,7 +3,7 @@
 use crate::alloc::intern;
 use crate::config::Choice;
 use crate::ggml::family::Family;
-use crate::ggml::raw::{DEVICE_CPU, USAGE_COMPUTE, USAGE_WEIGHTS};
+use crate::ggml::raw::{DEVICE_CPU, DEVICE_GPU, USAGE_COMPUTE, USAGE_WEIGHTS};
 use crate::ggml::{Backend, Buffer, BufferType, Tensor};
 use crate::plan::devices::{
     self, Arena, ArenaId, BackendId, BackendSet, Devices, MAX_BACKENDS, Memory, QueueId, UploadQueue,
@@ -23,6 +23,8 @@ pub struct Member {
     /// The scheduler frees an upload queue. This field comes first, so that `queue` still tells what to wait for.
     own: Option<OwnBackend>,
     queue: Option<Arc<Queue>>,
+    /// Windows have been shown right and faster on its kind of device.
+    pub holds_well: bool,
 }
 
 impl Member {
@@ -33,6 +35,8 @@ impl Member {
             family: backend.required_device().family(),
             own: None,
             queue: backend.is_async().then(|| queue::record::track(backend)),
+            holds_well: backend.required_device().family().streams_well
+                && backend.required_device().kind() == DEVICE_GPU,
         }
     }
 
@@ -91,22 +95,29 @@ impl Backends {
             (0..choices.len()).map(BackendId::new).filter(|&id| backends.open_upload_queue(id, stream)).collect();
         backends.describe();
         let upload_queues = served.into_iter().zip((choices.len()..).map(BackendId::new));
-        backends.devices.upload_queues = upload_queues
-            .map(|(backend, queue)| UploadQueue { backend, queue, arena: backends.devices.backends[queue].arena })
-            .collect();
+        let upload_queue = |(backend, queue): (BackendId, BackendId)| {
+            let by_host = backends.members[queue].queue.is_none();
+            UploadQueue { backend, queue, arena: backends.devices.backends[queue].arena, by_host }
+        };
+        backends.devices.upload_queues = upload_queues.map(upload_queue).collect();
         let queued = backends.members.iter().filter(|member| member.queue.is_some());
         queued.for_each(|member| queue::order::make_room(member.backend, backends.members.len()));
         backends
     }
 
-    /// Adds a second backend on the device of `id`, if weights can be streamed to it.
+    /// Adds a second backend on the device of `id`, or an entry that stands for the host, if weights can be streamed.
     fn open_upload_queue(&mut self, id: BackendId, stream: Choice) -> bool {
         let member = &self.members[id];
-        let (device, buft) = (member.backend.required_device(), member.buft);
-        let wanted = stream == Choice::On || (stream == Choice::Auto && member.family.streams_well);
-        let able = can_wait(member, member) && !member.family.local_events && member.moves(buft);
+        let (device, buft, by_host) = (member.backend.required_device(), member.buft, member.family.streams_by_host);
+        let is_proven = if by_host { member.holds_well } else { member.family.streams_well };
+        let wanted = stream == Choice::On || (stream == Choice::Auto && is_proven);
+        let able = can_wait(member, member) && (by_host || !member.family.local_events) && member.moves(buft);
         if !wanted || !able || self.id(member.backend) != Some(id) || self.members.len() == MAX_BACKENDS {
             return false;
+        }
+        if by_host {
+            self.members.push(Member { own: None, queue: None, ..*member });
+            return true;
         }
         let Some(own) = OwnBackend::open(device) else { return false };
         let mut upload_queue = Member::new(own.backend(), buft);
@@ -119,10 +130,12 @@ impl Backends {
         let mut arenas: Vec<(BufferType, bool, Option<usize>)> = Vec::new();
         let described = self.members.iter().enumerate().map(|(index, member)| {
             let (queued, upload_queue) = (member.queue.is_some(), Some(index).filter(|&index| index >= self.n_given));
-            let mut arena = |buft, queued| ArenaId::new(intern(&mut arenas, (buft, queued, upload_queue)));
+            let mut arena = |buft, queued| {
+                ArenaId::new(intern(&mut arenas, (buft, queued || upload_queue.is_some(), upload_queue)))
+            };
             devices::Backend {
                 arena: arena(member.buft, queued),
-                input_arena: arena(member.buft, queued && (upload_queue.is_some() || !member.buft.is_host())),
+                input_arena: arena(member.buft, queued && !member.buft.is_host()),
                 queue: self.id(member.backend).filter(|_| queued),
                 events: member.queue.as_ref().is_some_and(|queue| queue.has_events()),
                 waits_on: self.those(|other| can_wait(member, other)),

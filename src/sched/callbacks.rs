@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::experts::SelectedExperts;
 use crate::buffer;
-use crate::ggml::{Backend, Graph, Tensor, engine};
+use crate::ggml::{Backend, Graph, Tensor, engine, llama};
 use crate::plan::ranges::Span;
 use crate::queue::held;
 use rustc_hash::FxHashSet;
@@ -63,9 +63,10 @@ pub struct Callbacks {
 /// What the copy callback has been seen to do.
 #[derive(Default)]
 struct Seen {
-    /// The bytes of each weight that it has been offered. llama.cpp's does nothing but upload for a prompt's
-    /// weights, and then runs its expert cache when it is offered a table that only decoding reads.
+    /// The bytes of each weight that it has been offered, since it may treat one differently from all others.
     offered: FxHashSet<Span>,
+    /// llama.cpp's need not be seen first, which would take a graph's uploads.
+    is_llamas: bool,
     /// Whether it ever did more than upload bytes of the offered weight.
     does_more: bool,
 }
@@ -83,13 +84,20 @@ impl Callbacks {
     pub fn set_copy(&self, callback: Option<Callback<CopyFn>>) {
         let identity = |callback: Callback<CopyFn>| (callback.function as usize, callback.user_data);
         if self.copy.replace(callback).map(identity) != callback.map(identity) {
-            self.seen.iter().for_each(|seen| _ = seen.take());
+            let is_llamas = || callback.is_some_and(|callback| llama::is_copy_callback(callback.function as _));
+            self.seen.iter().for_each(|seen| _ = seen.replace(Seen { is_llamas: is_llamas(), ..Seen::default() }));
         }
+    }
+
+    pub fn is_llamas(&self) -> bool {
+        self.seen.as_ref().is_some_and(|seen| seen.borrow().is_llamas)
     }
 
     /// Whether uploading this weight whole would do as well as offering it.
     pub fn may_skip_offer(&self, weight: Tensor) -> bool {
-        let is_known = |seen: Ref<Seen>| !seen.does_more && seen.offered.contains(&weight.span());
+        let is_known = |seen: Ref<Seen>| {
+            !seen.does_more && ((seen.is_llamas && llama::only_copies(weight)) || seen.offered.contains(&weight.span()))
+        };
         self.copy.get().is_none() || self.seen.as_ref().map(RefCell::borrow).is_some_and(is_known)
     }
 

@@ -4,11 +4,33 @@ use super::backends::Backends;
 use crate::copy::{between, peer, route};
 use crate::ggml::watch::{self, Purpose, calls};
 use crate::ggml::{Direction, Tensor};
-use crate::plan::devices::QueueId;
+use crate::plan::devices::{BackendId, QueueId};
 use crate::plan::routing::Route;
+use crate::queue::redirect::{self, Redirect};
 use std::cell::RefCell;
 
 impl Backends {
+    /// Runs `offer`, which may upload some of `weight` to `copy` on `backend`. If the route has an upload queue, that
+    /// takes those uploads.
+    pub fn offer(
+        &self,
+        backend: BackendId,
+        weight: Tensor,
+        copy: Tensor,
+        route: Route,
+        offer: impl FnOnce() -> bool,
+    ) -> bool {
+        route::expect_upload(weight, copy);
+        let moved = match route {
+            Route::Upload(queue) if queue.index() >= self.n_given => {
+                let (from, to) = (self.members[backend].backend, self.members[queue].backend);
+                Some(Redirect { from, to, since: self.queue(backend).ledger().issued(), weight, copy })
+            }
+            _ => None,
+        };
+        redirect::during(moved, offer)
+    }
+
     /// Makes a plan's copy, or declines its route.
     pub fn carry(&self, from: Tensor, to: Tensor, route: Route, bounce: &RefCell<Vec<u8>>) -> bool {
         let (backend, on_host) =

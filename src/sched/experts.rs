@@ -1,6 +1,7 @@
 //! Uploads only the experts that a batch selects, for engines that expect their scheduler to.
 //!
-//! From ggml 1.0.0 on, llama.cpp does this in a copy callback. This takes that callback's place, and its contract.
+//! From ggml 1.0.0 on, llama.cpp does this in a copy callback. This takes that callback's place, and its contract,
+//! there and in a short [window](super::window).
 
 use crate::copy::route;
 use crate::ggml::raw::TYPE_I32;
@@ -18,12 +19,20 @@ pub struct SelectedExperts {
     ids: Cell<Option<Tensor>>,
     bytes: RefCell<Vec<u8>>,
     selected: RefCell<Vec<bool>>,
+    /// The experts that have been uploaded, and those that they were selected from.
+    counts: Cell<(usize, usize)>,
 }
 
 impl SelectedExperts {
     /// Comes before each submission, which computes the ids anew.
     pub fn forget(&self) {
         self.ids.set(None);
+    }
+
+    /// The share of experts that were uploaded since this was last asked.
+    pub fn take_share(&self) -> Option<f64> {
+        let (uploaded, of) = self.counts.take();
+        (of > 0).then(|| uploaded as f64 / of as f64)
     }
 
     /// Queues the uploads from `weight` to `copy` that `split` needs. False if it may need all of the weight.
@@ -35,7 +44,9 @@ impl SelectedExperts {
             return false;
         }
         let Some(whole) = route::as_transfer(Direction::Set, weight, copy) else { return false };
+        self.counts.update(|(uploaded, of)| (uploaded, of.wrapping_add(count)));
         for experts in runs(&self.selected.borrow()) {
+            self.counts.update(|(uploaded, of)| (uploaded.wrapping_add(experts.len()), of));
             let (start, end) = (experts.start * stride, (experts.end * stride + OVERREAD.min(stride)).min(total));
             crate::copy::enqueue(backend, whole.slice(0..1, start..end));
         }
@@ -71,11 +82,16 @@ impl SelectedExperts {
     }
 }
 
+/// Whether a node reads only some experts of its first source.
+pub fn selects(node: Tensor) -> bool {
+    node.op_description() == "MUL_MAT_ID"
+}
+
 /// The ids that choose among the experts of `copy`, if the split's first node is all that reads it. Only that node's
 /// ids exist before the split runs.
 fn selector(copy: Tensor, split: Graph) -> Option<Tensor> {
     let mut nodes = split.nodes();
-    let first = nodes.next().filter(|node| node.op_description() == "MUL_MAT_ID")?;
+    let first = nodes.next().filter(|&node| selects(node))?;
     let [experts, input, ids, ..] = first.sources();
     let alone = experts == Some(copy) && input != experts && nodes.all(|node| !node.sources().contains(&experts));
     ids.filter(|ids| alone && ids.peek(|raw| raw.ty == TYPE_I32 && raw.ne[2..] == [1, 1]))

@@ -75,7 +75,7 @@ impl Scheduler {
         self.backends.exposed_arenas().flat_map(|arena| self.workspace.chunks(arena).to_vec()).collect()
     }
 
-    fn exposed_spans(&self) -> Vec<Span> {
+    pub(super) fn exposed_spans(&self) -> Vec<Span> {
         self.exposed_chunks().into_iter().map(|chunk| span_at(None, chunk.base, chunk.size())).collect()
     }
 

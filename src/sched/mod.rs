@@ -22,6 +22,7 @@ mod located;
 mod pace;
 mod planner;
 mod prepared;
+mod replicate;
 mod rewrite;
 mod ring;
 mod run;
@@ -31,6 +32,7 @@ mod streaming;
 mod submit;
 mod waiter;
 mod window;
+mod window_memory;
 
 pub use submit::Wait;
 
@@ -61,7 +63,7 @@ pub struct Scheduler {
     // headers of the ring's slots.
     ring: InputRing,
     streaming: Vec<StreamMemory>,
-    holder: Option<hold::Holder>,
+    windowing: Option<hold::Windowing>,
     workspace: Workspace,
     planner: RefCell<Planner>,
     backends: Arc<Backends>,
@@ -75,6 +77,8 @@ pub struct Scheduler {
     /// Backends [share bytes](crate::plan::share) as they do on stock. Once they have had to, they go on doing so.
     shares: Cell<bool>,
     pace: pace::Pace,
+    /// That of the last graph which was over twice as large as all before it.
+    largest_result: Cell<u64>,
     /// For copies between devices that cannot reach each other. It keeps the capacity of the largest.
     bounce: RefCell<Vec<u8>>,
     /// A call that may reach a callback is under way.
@@ -86,9 +90,9 @@ impl Scheduler {
         let chosen = settings::from_environment();
         let backends = Arc::new(Backends::new(choices, parallel, op_offload, chosen.stream.unwrap_or_default()));
         let workspace = Workspace::new(backends.arena_types.iter().copied(), parallel);
-        let holder = hold::Holder::new(&backends, chosen.window.unwrap_or_default());
+        let windowing = hold::Windowing::new(&backends, chosen.window.unwrap_or_default());
         Self {
-            callbacks: Callbacks::new(holder.is_some()),
+            callbacks: Callbacks::new(windowing.is_some()),
             ring: InputRing::new(backends.ring_type),
             streaming: backends
                 .devices
@@ -96,7 +100,7 @@ impl Scheduler {
                 .iter()
                 .map(|&upload| StreamMemory::new(&backends, upload))
                 .collect(),
-            holder,
+            windowing,
             planner: RefCell::new(Planner::new(&workspace)),
             shares: Cell::new(workspace.tight != Choice::Auto),
             workspace,
@@ -108,6 +112,7 @@ impl Scheduler {
             is_placed: Cell::new(false),
             allocated: RefCell::default(),
             pace: pace::Pace::default(),
+            largest_result: Cell::new(0),
             bounce: RefCell::default(),
             busy: Cell::new(false),
             waits_until_skip: Cell::new(0),
@@ -132,7 +137,7 @@ impl Scheduler {
     /// Waits for what the scheduler queued, ahead of dropping it. Its backends may be gone already.
     pub fn finish(&self) {
         let _busy = self.exclusive("free a scheduler");
-        self.holder.iter().for_each(|holder| holder.window.finish());
+        self.windowing.iter().for_each(|windowing| windowing.window.finish());
         self.backends.queues().for_each(|queue| queue.drain_or_write_off());
         self.unload();
     }
@@ -159,7 +164,8 @@ impl Scheduler {
     pub fn synchronize(&self) {
         self.recover();
         self.backends().for_each(queue::synchronize);
-        self.backends.devices.upload_queues.iter().for_each(|upload| self.backends.queue(upload.queue).drain());
+        let upload_queues = self.backends.devices.upload_queues.iter().filter(|upload| !upload.by_host);
+        upload_queues.for_each(|upload| self.backends.queue(upload.queue).drain());
     }
 
     pub fn backends(&self) -> impl ExactSizeIterator<Item = Backend> {

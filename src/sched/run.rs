@@ -15,8 +15,7 @@ use crate::plan::graph::{Graph, Storage};
 use crate::plan::routing::{CopyId, Route, Routing, StageId};
 use crate::plan::split::SplitId;
 use crate::plan::steps::Action;
-use crate::plan::submit::{Command, Machine, Outcome, Performer};
-use crate::queue::redirect::{self, Redirect};
+use crate::plan::submit::{Command, Outcome, Performer};
 use std::cell::{Cell, RefCell};
 
 pub struct Runner<'a> {
@@ -65,12 +64,6 @@ impl Runner<'_> {
 
     fn backend(&self, id: QueueId) -> Backend {
         self.waiter.backends.members[id].backend
-    }
-
-    /// The graph's inputs that no node computes.
-    pub fn inputs(&self) -> impl Iterator<Item = Tensor> {
-        let graph = self.graph();
-        graph.ids().filter(|&id| graph.shape(id).input && graph.shape(id).op.none).map(|id| self.prepared.tensors[id])
     }
 
     /// What the sanitizer and the timeline are told of a step. `split` is the next to be computed.
@@ -140,24 +133,10 @@ impl Runner<'_> {
 
     fn offer(&self, id: CopyId, split: SplitId) -> bool {
         let (from, to) = self.ends(id);
-        route::expect_upload(from, to);
+        let (backend, route) = (self.routing().splits[split].backend, self.routing().copies[id].route);
         let offer = |graph| self.callbacks.offer(self.split_backend(split), from, to, graph);
-        let backend = self.split_backend(split);
-        let upload_queue = match self.routing().copies[id].route {
-            Route::Upload(queue) => Some(self.backend(queue)).filter(|_| queue.index() >= self.waiter.backends.n_given),
-            _ => None,
-        };
-        let since = || self.waiter.ledger(self.routing().splits[split].backend).issued();
-        let moved = upload_queue.map(|upload_queue| Redirect {
-            from: backend,
-            to: upload_queue,
-            since: since(),
-            weight: from,
-            copy: to,
-        });
-        let run = || {
-            redirect::during(moved, || self.allocated.cut.header.with_slice(self.allocated.cut.nodes(split), 0, offer))
-        };
+        let offer = || self.allocated.cut.header.with_slice(self.allocated.cut.nodes(split), 0, offer);
+        let run = || self.waiter.backends.offer(backend, from, to, route, offer);
         watch::for_purpose(|step| Purpose { reason: Some(("the copy callback, for", Some(from))), ..step }, run)
     }
 

@@ -31,7 +31,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(chosen: SchedSettings, devices: &Devices, parallel: bool) -> Self {
-        let queues = (devices.queues().iter().count() - devices.upload_queues.len()) as u8;
+        let queues = devices.queues().iter().filter(|&queue| queue <= devices.cpu()).count() as u8;
         // A pipeline is only full with one submission on each device.
         let depth = if parallel { queues.clamp(DEFAULT_RING_DEPTH, MAX_RING_DEPTH) } else { DEFAULT_RING_DEPTH };
         Self {

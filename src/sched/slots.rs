@@ -59,7 +59,8 @@ impl Slots {
 
     /// A chunk of at least `bytes` that is not taken. If there is none it adds one, for which others may go.
     pub fn take(&mut self, bytes: u64, scratch: u64, is_taken: impl Fn(&Chunk) -> bool) -> Option<Chunk> {
-        let suits = |chunk: &&Chunk| !is_taken(chunk) && (bytes..=bytes.saturating_mul(2)).contains(&chunk.size());
+        let suits =
+            |chunk: &&Chunk| !is_taken(chunk) && (bytes..=bytes.saturating_add(bytes / 8)).contains(&chunk.size());
         if let Some(&chunk) = self.chunks.iter().filter(suits).min_by_key(|chunk| chunk.size()) {
             return Some(chunk);
         }

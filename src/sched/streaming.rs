@@ -8,8 +8,9 @@ use super::slots::Slots;
 use crate::alloc::mebibytes;
 use crate::alloc::workspace::{Workspace, rules_of};
 use crate::config::Choice;
+use crate::copy::mapped;
 use crate::optional::{Lease, Reclaim, Use};
-use crate::plan::devices::UploadQueue;
+use crate::plan::devices::{ArenaId, UploadQueue};
 use crate::plan::pack::Rules;
 use crate::plan::stream::{Limits, Stream};
 use std::cell::{Cell, RefCell};
@@ -17,10 +18,14 @@ use std::rc::Rc;
 
 pub struct StreamMemory {
     pub upload_queue: UploadQueue,
+    /// The arena of the backend that reads the slots.
+    pub serves: ArenaId,
     rules: Rules,
     pub slots: Lease<Slots>,
     /// How the allocated graph is streamed. `None` until that has been decided.
     chosen: RefCell<Option<Option<Rc<Stream>>>>,
+    /// The host would fill its slots more slowly than the device fetches the weights.
+    is_futile: Cell<bool>,
     /// The largest size that the log has been told of.
     announced: Cell<usize>,
 }
@@ -36,9 +41,11 @@ impl StreamMemory {
         let slots = Lease::new(buft.holder(), Slots::new(buft));
         Self {
             upload_queue,
+            serves: backends.devices.backends[upload_queue.backend].arena,
             rules: rules_of(buft, Choice::Off),
             slots,
             chosen: RefCell::default(),
+            is_futile: Cell::new(false),
             announced: Cell::new(0),
         }
     }
@@ -56,8 +63,10 @@ impl StreamMemory {
         backends: &Backends,
         workspace: &Workspace,
     ) -> Option<Rc<Stream>> {
-        let (arranged, limits) =
-            (Some(&allocated.arranged).filter(|known| known.routed.has_offers)?, allocated.settings.streaming);
+        let (arranged, limits) = (
+            Some(&allocated.arranged).filter(|known| known.routed.has_offers && !self.is_futile.get())?,
+            allocated.settings.streaming,
+        );
         let within =
             |memory| arranged.stream(&backends.devices, self.upload_queue, Limits { memory, ..limits }, self.rules);
         let full = within(limits.memory)?;
@@ -68,7 +77,7 @@ impl StreamMemory {
         let known = self.chosen.take().filter(is_settled);
         let chosen = known.unwrap_or_else(|| {
             // A backend's scratch grows with the batch, as its compute buffer does.
-            let allowance = slots.allowance(workspace.size(backends.devices.backends[self.upload_queue.backend].arena));
+            let allowance = slots.allowance(workspace.size(self.serves));
             let is_short = allowance < full.layout.total();
             let wanted = if is_short { within(allowance) } else { Some(full) };
             let taken = self.take(slots, wanted, allowance, backends);
@@ -99,6 +108,13 @@ impl StreamMemory {
         if !slots.replace(stream.layout.extents.iter().copied()) {
             slots.release();
             crate::ggml::once::warn_once(&format!("{backend} refused slots for weights, which will not be streamed"));
+            return None;
+        }
+        let is_probed = self.upload_queue.by_host && backends.members[self.upload_queue.backend].holds_well;
+        if is_probed && !slots.chunks.iter().all(|chunk| mapped::is_mapped(chunk.buffer)) {
+            self.is_futile.set(true);
+            slots.release();
+            crate::info!("{backend} did not map the slots for weights, which are streamed only in a window");
             return None;
         }
         if slots.bytes() > self.announced.get() {

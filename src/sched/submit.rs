@@ -12,6 +12,7 @@ use super::run::Runner;
 use super::slots::Slots;
 use super::streaming::StreamMemory;
 use super::waiter::Waiter;
+use crate::buffer::spare;
 use crate::ggml::raw::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, Status};
 use crate::ggml::{Graph, watch};
 use crate::optional::Use;
@@ -49,7 +50,7 @@ impl Scheduler {
     }
 
     /// How often the host has waited for the scheduler's queues.
-    fn waits(&self) -> u64 {
+    pub(super) fn waits(&self) -> u64 {
         self.backends.queues().map(Queue::waits).sum()
     }
 
@@ -76,7 +77,8 @@ impl Scheduler {
 
     /// Takes the slots that the graph's weights will be streamed into, so that its first submission need not.
     pub(super) fn provide_stream_slots(&self, allocated: &Allocated) {
-        for memory in self.streaming.iter().filter(|_| self.callbacks.eval.get().is_none()) {
+        let is_streamed = self.callbacks.eval.get().is_none() && !self.expects_window(allocated);
+        for memory in self.streaming.iter().filter(|_| is_streamed) {
             memory.provide(&mut memory.slots.enter(), allocated, &self.backends, &self.workspace);
         }
     }
@@ -117,12 +119,15 @@ impl Scheduler {
         }
         self.recover();
         let _busy = self.exclusive("compute a graph");
-        queue::held::run_others(self.holder.as_ref().map(|holder| &*holder.window as _));
-        if let Some(status) = self.holder.as_ref().and_then(|holder| self.hold(holder, &allocated, wait)) {
+        self.pace.begin(self.waits());
+        queue::held::run_others(self.windowing.as_ref().map(|windowing| &*windowing.window as _));
+        let is_new_size = self.make_room_for_scratch(&allocated);
+        let hold = |windowing| self.hold(windowing, &allocated, wait, is_new_size);
+        if let Some(status) = self.windowing.as_ref().and_then(hold) {
+            self.pace.end((wait == Wait::Later).then(|| self.waits()));
             return status;
         }
         self.callbacks.begin_submission();
-        self.pace.begin(self.waits());
         let streams = std::array::from_fn(|at| self.streaming.get(at).map(|memory| memory.slots.enter()));
         let mut held = Held { ring: self.ring.slots.enter(), streams };
         let others_are_busy = self.backends.others_are_busy();
@@ -131,6 +136,21 @@ impl Scheduler {
         let status = self.run(&allocated, &prepared, &held.ring, others_are_busy);
         self.pace.end((wait == Wait::Later).then(|| self.waits()));
         status
+    }
+
+    /// A backend takes scratch of its own when it first computes a batch of some size, up to about what its compute buffer
+    /// has. Returns whether this graph is such a batch.
+    fn make_room_for_scratch(&self, allocated: &Allocated) -> bool {
+        let largest = allocated.arranged.largest_result;
+        let is_new_size = largest / 2 > self.largest_result.get();
+        if is_new_size {
+            self.largest_result.set(largest);
+            let devices = &self.backends.devices;
+            for arena in devices.ids().filter_map(|id| Some(devices.backends[devices.queue(id)?].arena)) {
+                spare::make_room_for_scratch(self.backends.arena_types[arena], self.workspace.size(arena) as usize);
+            }
+        }
+        is_new_size
     }
 
     /// Chooses the variant to submit, and takes the memory for it.
@@ -234,7 +254,7 @@ impl Scheduler {
         let slot = prepared.variant.staging.as_ref().map(|_| slots.chunks[index]);
         let (callbacks, bounce, status) = (&self.callbacks, &self.bounce, Cell::new(STATUS_SUCCESS));
         let runner = Runner { waiter, callbacks, allocated, prepared, bounce, slot, slot_index: index, status };
-        watch::calls::inputs(runner.inputs());
+        watch::calls::inputs(runner.graph().inputs().map(|id| prepared.tensors[id]));
         let _streamed = prepared.begin(slot);
         let submission = Submission {
             queues: Queues { machine: &runner.waiter, devices, ordered: &self.ordered },

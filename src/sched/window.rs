@@ -3,23 +3,27 @@
 //! Any thread may have to run them, so a held graph refers to nothing of the engine's but its buffers and backends.
 
 use super::backends::Backends;
+use super::experts::{self, SelectedExperts};
 use super::waiter::Waiter;
 use crate::ggml::raw::{STATUS_FAILED, STATUS_SUCCESS, Status};
 use crate::ggml::watch::{self, Purpose};
-use crate::ggml::{Backend, Buffer, Replica, Tensor, Transfer};
+use crate::ggml::{self, Backend, Buffer, Graph, Replica, Tensor, Transfer};
 use crate::os::catch;
-use crate::plan::hold::Holding;
-use crate::plan::routing::Route;
+use crate::plan::hold::{Holding, Pattern};
+use crate::plan::routing::{CopyId, Route};
 use crate::plan::split::SplitId;
 use crate::plan::steps::Action;
 use crate::plan::submit::{Command, Ordered, Outcome, Performer, Program, Queues, Submission};
-use crate::plan::window::Window;
+use crate::plan::window::{Rank, Window};
 use crate::queue::held::{self, Held, Need, Reason};
-use crate::{copy, error, fatal};
+use crate::{copy, error, fatal, queue};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+
+/// The share of its experts that a graph is taken to select, until one has been seen to.
+const FIRST_GUESS: f64 = 0.3;
 
 pub struct HeldGraph {
     pub holding: Arc<Holding>,
@@ -39,11 +43,14 @@ unsafe impl Send for Read {}
 
 pub struct Contents {
     pub graphs: Vec<HeldGraph>,
+    /// That of the held graphs, if there are any.
+    pub pattern: Option<Pattern>,
+    open: Option<held::Open>,
     pub window: Window,
     /// Those that the replicas' tensors lie in.
     pub buffers: FxHashSet<Buffer>,
     /// Names the replicas' tensors, for a backend that holds on to them.
-    pub id: u64,
+    id: u64,
     /// Those of earlier windows.
     pub spare_replicas: Vec<Replica>,
     /// The status of held work that has failed. It is for good: the engine was told that those graphs had succeeded,
@@ -53,8 +60,12 @@ pub struct Contents {
     is_reported: bool,
     /// The most graphs that the log has been told of.
     announced: usize,
+    last_length: usize,
     ordered: Ordered,
     bounce: RefCell<Vec<u8>>,
+    experts: SelectedExperts,
+    /// The share of its experts that a graph selected when that was last seen.
+    selected: f64,
 }
 
 pub struct SharedWindow {
@@ -64,18 +75,24 @@ pub struct SharedWindow {
 
 impl SharedWindow {
     pub fn new(backends: Arc<Backends>) -> Arc<Self> {
-        let (graphs, window, buffers, id, spare_replicas, failure, announced, bounce) = Default::default();
+        let (graphs, pattern, open, window, buffers, id) = Default::default();
+        let (spare_replicas, failure, is_reported, announced, bounce, experts) = Default::default();
         let contents = Contents {
             graphs,
+            pattern,
+            open,
             window,
             buffers,
             id,
             spare_replicas,
             failure,
-            is_reported: false,
+            is_reported,
             announced,
+            last_length: 0,
             ordered: Ordered::new(&backends.devices),
             bounce,
+            experts,
+            selected: FIRST_GUESS,
         };
         let window = Arc::new(Self { backends, contents: Mutex::new(contents) });
         held::register(Arc::<Self>::downgrade(&window));
@@ -85,6 +102,16 @@ impl SharedWindow {
     /// While the result lives, no other thread runs the window, and this thread's calls run none.
     pub fn enter(&self) -> (MutexGuard<'_, Contents>, impl Drop) {
         (self.contents.lock(), held::enter())
+    }
+
+    /// Whether it has graphs, or a failure.
+    pub fn is_open(&self) -> bool {
+        self.contents.lock().open.is_some()
+    }
+
+    /// How many graphs ran together the last time.
+    pub fn last_length(&self) -> usize {
+        self.contents.lock().last_length
     }
 
     /// For a scheduler that is being freed.
@@ -156,42 +183,96 @@ impl Contents {
         }
     }
 
-    /// Queues all that is held. After a failure, the rest is dropped.
+    /// Comes before the first graph is added.
+    pub fn open(&mut self, backends: &Backends, pattern: Pattern) {
+        (self.pattern, self.open, self.id) = (Some(pattern), Some(held::Open::new()), ggml::fresh_uids(1));
+        for queue in backends.queues() {
+            queue.begin_submission(true);
+            // The replicas of the last window are about to be used again.
+            queue::before_compute(queue, self.id);
+        }
+    }
+
+    /// Takes a graph that [`Self::window`] has been given, and queues its head.
+    pub fn add(&mut self, backends: &Backends, graph: HeldGraph) {
+        let head = graph.holding.head as Rank;
+        // Stock has room for the captures of one graph.
+        if !self.graphs.is_empty() {
+            graph.replica.make_unique(self.id);
+        }
+        self.graphs.push(graph);
+        self.advance(backends, head, false);
+    }
+
+    /// Queues all that is held.
     pub fn run(&mut self, backends: &Backends, reason: Reason) {
-        #[cfg(feature = "fuzzing")]
-        if std::env::var("FERRY_TEST_OMIT").is_ok_and(|omitted| omitted == format!("{reason:?}")) {
+        if reason.is_omitted() {
             return;
         }
-        if self.graphs.is_empty() {
-            return;
+        let Some(first) = self.graphs.first() else { return self.close() };
+        // A few graphs together may select fewer bytes of a weight than it has.
+        let selects = (self.graphs.len() as f64) * self.selected <= 1.0 && first.has_experts();
+        if self.graphs.len() > self.announced.max(1) {
+            self.announced = self.graphs.len();
+            crate::info!("window: {} graphs run together", self.announced);
         }
-        let Self { graphs, window, buffers, id, spare_replicas, failure, announced, ordered, bounce, .. } = self;
-        if graphs.len() > (*announced).max(1) {
-            *announced = graphs.len();
-            crate::info!("window: {announced} graphs run together");
-        }
-        crate::debug!("a window of {} runs: {reason:?}", graphs.len());
-        buffers.clear();
-        let window = std::mem::take(window);
-        // A backend may follow their tensors later, so the replicas stay even if it throws.
-        let graphs = scopeguard::guard(std::mem::take(graphs), |graphs| {
-            spare_replicas.extend(graphs.into_iter().rev().map(|graph| graph.replica));
+        crate::debug!("a window of {} runs: {reason:?}", self.graphs.len());
+        self.last_length = self.graphs.len();
+        self.experts.forget();
+        self.advance(backends, Rank::MAX, selects);
+        self.selected = self.experts.take_share().unwrap_or(self.selected);
+    }
+
+    /// Queues the ranks up to `through`. After a failure, the rest is dropped.
+    fn advance(&mut self, backends: &Backends, through: Rank, selects: bool) {
+        self.failure = Some(STATUS_FAILED);
+        let mut contents = scopeguard::guard(self, |contents| {
+            if contents.failure.is_some() || through == Rank::MAX {
+                contents.close();
+            }
         });
-        *failure = Some(STATUS_FAILED);
+        let Self { graphs, window, id, failure, ordered, bounce, experts, .. } = &mut **contents;
         let cut_short =
             scopeguard::guard((), |()| backends.queues().for_each(|queue| queue.ledger().issue_undeclared()));
-        backends.queues().for_each(|queue| queue.begin_submission(true));
+        backends.queues().for_each(|queue| queue.take_over());
         let (blocked, waits_until_skip, status) = (Cell::default(), Cell::new(0), Cell::new(STATUS_SUCCESS));
         let others_are_busy = backends.others_are_busy();
         let waiter = &Waiter { backends, blocked: &blocked, waits_until_skip: &waits_until_skip, others_are_busy };
-        let runner = |(graph, position)| Runner { waiter, window_id: *id, graph, position, bounce, status: &status };
+        let (experts, status) = (selects.then_some(&*experts), &status);
+        let runner = |(graph, position)| Runner { waiter, window_id: *id, graph, position, bounce, experts, status };
         let runners: Vec<_> = graphs.iter().zip(0..).map(runner).collect();
         let submissions: Vec<_> = runners.iter().map(|runner| runner.submission(ordered)).collect();
         let read =
             |graph: usize| graphs[graph].reads.iter().for_each(|&Read(backend, read)| copy::enqueue(backend, read));
-        window.run(&submissions, read);
+        window.run(through, &submissions, read);
+        if let Some((_, last)) = submissions.last().filter(|_| through < Rank::MAX) {
+            watch::because("the caller may rewrite its inputs", || last.finish());
+        }
         scopeguard::ScopeGuard::into_inner(cut_short);
         *failure = Some(status.get()).filter(|&status| status != STATUS_SUCCESS);
+    }
+
+    fn close(&mut self) {
+        // A backend may follow their tensors later, so the replicas stay even if it has thrown.
+        self.spare_replicas.extend(self.graphs.drain(..).rev().map(|graph| graph.replica));
+        self.buffers.clear();
+        (self.window, self.pattern) = Default::default();
+        self.open.take_if(|_| self.failure.is_none());
+    }
+}
+
+impl HeldGraph {
+    fn has_experts(&self) -> bool {
+        let routing = &self.holding.plan.routing;
+        routing.splits.iter().zip(&routing.traffic).any(|(split, traffic)| {
+            self.holding.is_shared[traffic.inbound.clone()].contains(&true)
+                && self.nodes.get(split.nodes.start).is_some_and(|node| experts::selects(node.get()))
+        })
+    }
+
+    fn with_split<T>(&self, split: SplitId, run: impl FnOnce(Graph) -> T) -> T {
+        let nodes = &self.nodes[self.holding.plan.routing.splits[split].nodes.clone()];
+        self.replica.with_slice(nodes, self.first_uid + u64::from(split.0), run)
     }
 }
 
@@ -202,6 +283,8 @@ struct Runner<'a> {
     graph: &'a HeldGraph,
     position: u32,
     bounce: &'a RefCell<Vec<u8>>,
+    /// If the graph uploads only the experts that it selects.
+    experts: Option<&'a SelectedExperts>,
     status: &'a Cell<Status>,
 }
 
@@ -225,6 +308,10 @@ impl Runner<'_> {
 }
 
 impl Performer for Runner<'_> {
+    fn takes_offers(&self) -> bool {
+        self.experts.is_some()
+    }
+
     fn step(&self, _: Action, split: SplitId, commands: impl FnOnce() -> Outcome) -> Outcome {
         let reason = Some(("to run the window", None));
         watch::for_purpose(
@@ -234,27 +321,32 @@ impl Performer for Runner<'_> {
     }
 
     fn perform(&self, command: Command) -> Outcome {
-        let (HeldGraph { holding, replica, nodes, first_uid, .. }, backends) = (self.graph, self.waiter.backends);
+        let (routing, backends) = (&self.graph.holding.plan.routing, self.waiter.backends);
+        let ends =
+            |id: CopyId| [routing.copies[id].from, routing.copies[id].to].map(|id| self.graph.replica.tensors[id]);
+        let done_if = |done| if done { Outcome::Done } else { Outcome::Declined };
         match command {
             Command::Copy(id, route) => {
-                let copy = &holding.plan.routing.copies[id];
-                let (from, to) = (replica.tensors[copy.from], replica.tensors[copy.to]);
-                if copy.host_weight {
+                let [from, to] = ends(id);
+                if routing.copies[id].host_weight {
                     copy::route::expect_upload(from, to);
                 }
                 let is_declined = matches!(route, Route::Upload(queue) | Route::Download(queue)
                     if backends.members[queue].family.queues_only_activations);
-                if !is_declined && backends.carry(from, to, route, self.bounce) {
-                    Outcome::Done
-                } else {
-                    Outcome::Declined
-                }
+                done_if(!is_declined && backends.carry(from, to, route, self.bounce))
             }
-            Command::Compute(id) => {
-                let split = &holding.plan.routing.splits[id];
-                self.waiter.before_compute(split.backend, || self.window_id);
-                let compute = |graph| backends.members[split.backend].backend.compute(graph);
-                self.status.set(replica.with_slice(&nodes[split.nodes.clone()], first_uid + u64::from(id.0), compute));
+            Command::Offer(id, split) => {
+                let ([weight, copy], backend) = (ends(id), routing.splits[split].backend);
+                let upload = |graph| {
+                    self.experts.is_some_and(|it| it.upload(backends.members[backend].backend, weight, copy, graph))
+                };
+                let upload = || self.graph.with_split(split, upload);
+                done_if(backends.offer(backend, weight, copy, routing.copies[id].route, upload))
+            }
+            Command::Compute(split) => {
+                let backend = routing.splits[split].backend;
+                self.waiter.before_compute(backend, || self.window_id);
+                self.status.set(self.graph.with_split(split, |graph| backends.members[backend].backend.compute(graph)));
                 if self.status.get() == STATUS_SUCCESS { Outcome::Done } else { Outcome::Stop }
             }
             _ => unreachable!("{command:?} is no step of a held graph"),

@@ -1,7 +1,7 @@
 //! The host's own part of a transfer: copies between addresses.
 
 use super::grid::{Grid, joined};
-use crate::memcpy::{self, Job, Jobs, Strided, uncached};
+use crate::memcpy::{self, Job, Jobs, Source, Strided, uncached};
 use std::ptr::with_exposed_provenance_mut;
 
 /// From this size on, the copy threads share a copy.
@@ -28,7 +28,8 @@ pub unsafe fn copy(from: Grid, to: Grid, from_uncached: bool) {
     // The threads share out either whole rows or one row, so long rows go one by one.
     let rows_per_job = if from.size < SHARED_FROM { from.count } else { 1 };
     for (from, to) in from.pieces(from.bytes(), rows_per_job).zip(to.pieces(from.bytes(), rows_per_job)) {
-        let job = Job { from: Some(end(from)), to: end(to), size: from.size, count: from.count, from_uncached };
+        let source = if from_uncached { Source::Uncached } else { Source::Cached };
+        let job = Job { from: source(end(from)), to: end(to), size: from.size, count: from.count };
         // SAFETY: the caller's promise, and `jobs` waits when it is dropped.
         unsafe { jobs.add(job) }
     }

@@ -14,6 +14,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 PROBES = HERE / "probes"
+LOADER = HERE / "load_devices.cpp"
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("FERRY_CACHE") or USER_CACHE / "ferry").resolve()
 
@@ -160,8 +161,9 @@ class Engine:
         command: Command,
         settings: Settings | None = None,
         probe: Path | None = None,
+        may_fail: bool = False,
     ) -> Run:
-        """Runs a command that must succeed, with the source file `probe` compiled and preloaded."""
+        """Runs a command, with the source file `probe` compiled and preloaded."""
         with tempfile.NamedTemporaryFile("r", dir=self.scratch) as log:
             done = subprocess.run(
                 command,
@@ -181,13 +183,13 @@ class Engine:
             output = done.stdout[-2000:] + done.stderr[-4000:]
             return RunError(f"{problem} on {side.value}: {' '.join(words)}\n{output}")
 
-        if done.returncode:
+        if done.returncode and not may_fail:
             raise failure(f"status {done.returncode}")
         # The loader only warns when it cannot preload, and stock would be compared with itself.
         greeted = bool(GREETING.search(done.stderr))
         if greeted != (side is Side.FERRY):
             raise failure("Ferry took effect" if greeted else "Ferry did not take effect")
-        if probe and not probed:
+        if probe and not probed and not may_fail:
             raise failure(f"{probe.name} saw nothing")
         return Run(done.stdout, done.stderr, json_lines(probed))
 
@@ -198,9 +200,10 @@ class Engine:
         arguments: Sequence[str] = (),
         settings: Settings | None = None,
         probe: Path | None = None,
+        may_fail: bool = False,
     ) -> Run:
         """Runs one of llama.cpp's test programs."""
-        loader = self.library(HERE / "load_devices.cpp")
+        loader = self.library(LOADER)
         # They ask for four threads, which spin at every barrier when cores are short.
         settings = {**(settings or {}), "OMP_THREAD_LIMIT": "1", "LD_PRELOAD": str(loader)}
-        return self.run(side, [self.libraries / name, *arguments], settings, probe)
+        return self.run(side, [self.libraries / name, *arguments], settings, probe, may_fail)

@@ -1,10 +1,13 @@
 """What the probes measure, for the tests that assert it and the benchmarks that print it."""
 
 import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from .harness import PROBES, Engine, Record, Run, RunError, Settings, Side, flags
+
+MODELS = PROBES / "models.cpp"
 
 
 def run_architectures(
@@ -12,6 +15,22 @@ def run_architectures(
 ) -> Run:
     """Runs test-llama-archs, with fixed weights, on the architectures that match `pattern`."""
     return engine.run_test(side, "test-llama-archs", flags(seed=1, arch=pattern), settings, probe)
+
+
+def run_models(
+    engine: Engine, side: Side, settings: Settings, device: str, pattern: str
+) -> tuple[list[Record], bool]:
+    """The same on one device: its records, each with those of its model, and whether it crashed."""
+    arguments = flags(seed=1, arch=pattern, backend=device)
+    # Runs at the same time would write their models to the same file.
+    settings = {**settings, "TMPDIR": tempfile.mkdtemp(dir=engine.scratch)}
+    run = engine.run_test(side, "test-llama-archs", arguments, settings, MODELS, may_fail=True)
+    model: Record = {}
+    records = []
+    for record in run.probed:
+        model = record if "architecture" in record else model
+        records.append({**model, **record})
+    return records, "Summary:" not in run.stdout + run.stderr
 
 
 def peak_ratios(reservations: Sequence[Record]) -> list[float]:

@@ -6,7 +6,7 @@ from statistics import mean
 import pytest
 
 from .harness import PROBES, Side, flags
-from .measures import larger_than_stock, peak_ratios, run_architectures
+from .measures import larger_than_stock, peak_ratios, run_architectures, run_models
 from .sanitizer import SANITIZE, verdict
 
 RESERVATIONS = PROBES / "reservations.cpp"
@@ -42,6 +42,14 @@ def test_buffers_are_no_larger_than_stock(on_cpu):
 def test_buffers_are_near_the_live_peak(on_cpu):
     stock, ferry = (mean(peak_ratios(on_cpu[side].probed)) for side in Side)
     assert ferry <= 1.05 < stock
+
+
+def test_buffers_are_near_the_live_peak_on_a_device_that_fuses(engine):
+    settings = {**engine.simulated("discrete"), "FERRY_SIM_HABITS": "cuda"}
+    records, crashed = run_models(engine, Side.FERRY, settings, "SIM0", ".")
+    reservations = [each for each in records if "buffers" in each and each["resident"]]
+    assert not crashed
+    assert mean(peak_ratios(reservations)) <= 1.10
 
 
 @pytest.mark.parametrize("devices", ["integrated", "discrete,discrete"])

@@ -1,6 +1,7 @@
-"""FERRY_WINDOW=on inside unmodified llama.cpp."""
+"""The window inside unmodified llama.cpp."""
 
 import json
+import re
 
 import pytest
 
@@ -73,7 +74,28 @@ def test_sixteen_micro_batches_upload_under_a_quarter_of_stocks_bytes(engine, wo
     assert 0 < ferry["bytes"] <= stock["bytes"] / 4
 
 
-def test_the_trace_shows_each_split_for_every_graph_before_the_next(engine, tmp_path):
+@pytest.mark.parametrize("work", [HOST_FEED_FORWARD, HOST_EXPERTS], ids=str)
+def test_by_default_a_whole_prompt_is_held_and_decoding_is_not(engine, work):
+    settings = {**engine.simulated("discrete"), "FERRY_STREAM_MEMORY": "1M", "FERRY_LOG": "debug"}
+    command = work.command(engine, "discrete")
+    run = engine.run(Side.FERRY, command, settings)
+    assert logits_hash(run) == stock_hash(engine, tuple(command), "discrete", ())
+    assert re.findall(r"a window of (\d+) runs", run.stderr) == ["6"]
+
+
+def test_a_short_window_uploads_only_the_selected_experts(engine):
+    options = {**HOST_EXPERTS.options, "prompt": 64, "micro_batch": 32, "steps": 0}
+    command = Workload("few", "sparse-moe", options).command(engine, "discrete")
+    probe, devices = PROBES / "uploads.cpp", engine.simulated("discrete", "blocking")
+    stock = engine.run(Side.STOCK, command, devices, probe)
+    ferry = engine.run(Side.FERRY, command, {**devices, **WINDOW}, probe)
+    assert logits_hash(ferry) == logits_hash(stock)
+    assert longest_window(ferry.stderr) == 2
+    # The first layer's are uploaded whole, before the window's length is known.
+    assert ferry.probed[0]["bytes"] < 1.25 * stock.probed[0]["bytes"]
+
+
+def test_the_trace_shows_that_graphs_take_turns(engine, tmp_path):
     path = tmp_path / "trace.json"
     settings = {**engine.simulated("discrete"), **WINDOW, "FERRY_TRACE": str(path)}
     work = Workload("prompt", "tiny", {**HOST_FEED_FORWARD.options, "prompt": 192, "steps": 0})
@@ -81,4 +103,5 @@ def test_the_trace_shows_each_split_for_every_graph_before_the_next(engine, tmp_
     events = json.loads(path.read_text())["traceEvents"]
     splits = [each["args"] for each in events if each["ph"] == "X" and each["cat"] == "compute"]
     order = [(each["split"], each["held_graph"]) for each in splits if "held_graph" in each]
-    assert order.index((2, 1)) < order.index((3, 0))
+    of_first = [at for at, (_, graph) in enumerate(order) if graph == 0]
+    assert of_first[-1] > order.index((2, 2))

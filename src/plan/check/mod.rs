@@ -70,6 +70,7 @@ pub fn check(trace: &Trace) -> Verdict {
             Event::Planned(case) => layouts.check(case),
             Event::Submit(call) => layouts.check(&call.case).and_then(|()| replay.submit(call)),
             Event::Hold { plain, held, inputs } => replay.hold(plain, held, inputs),
+            Event::HoldReturned => replay.hold_returned(),
             &Event::Turn(graph) => replay.turn(graph),
             &Event::Ended(graph) => replay.ended(graph),
             Event::WindowRan => replay.window_ran(),

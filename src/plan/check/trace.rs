@@ -146,6 +146,8 @@ pub enum Event {
         held: Call,
         inputs: Vec<TensorId>,
     },
+    /// The submit of the last held graph returns.
+    HoldReturned,
     /// The next commands are those of the held graph at this position.
     Turn(usize),
     /// That graph's results may be read now.

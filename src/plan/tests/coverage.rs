@@ -51,7 +51,12 @@ impl Coverage {
                 }
                 Event::CallbackCopied { part, .. } => note(&mut reached, [("partial upload", *part != Part::Whole)]),
                 Event::Returned { complete } => note(&mut reached, [("stopped submission", !complete)]),
-                Event::Planned(_) | Event::Hold { .. } | Event::Turn(_) | Event::Ended(_) | Event::WindowRan => {}
+                Event::Planned(_)
+                | Event::Hold { .. }
+                | Event::HoldReturned
+                | Event::Turn(_)
+                | Event::Ended(_)
+                | Event::WindowRan => {}
             }
         }
         reached.into_iter().for_each(|(name, has)| *self.0.entry(name).or_default() += usize::from(has));

@@ -37,6 +37,26 @@ pub fn random_graph(rng: &mut Rng, given: &[Given], backends: usize) -> Builder 
     generator.builder
 }
 
+/// Like a model's: each weight in turn, with a few kernels after it, of which some read an earlier result too.
+pub fn layered_graph(rng: &mut Rng, weights: &[Given]) -> Builder {
+    let mut builder = Builder::default();
+    let mut last = builder.leaf(4, None);
+    builder.drafts[last].shape.input = true;
+    let mut residual = last;
+    for &weight in weights {
+        let sources = [builder.leaf(MAX_BYTES, Some(weight)), last];
+        last = builder.node(OpTraits::default(), rng.u64(1..=4), &sources);
+        Kernel { wanted_by: 15, ..Kernel::default() }.store(&mut builder.drafts[last].shape);
+        for _ in 0..rng.usize(..4) {
+            let op = OpTraits { can_run_in_place: rng.bool(), ..OpTraits::default() };
+            let sources = &[last, residual][..rng.usize(1..=2)];
+            last = builder.node(op, rng.u64(2..=3), sources);
+            residual = if rng.u8(..4) == 0 { last } else { residual };
+        }
+    }
+    builder
+}
+
 impl Generator<'_> {
     fn one_in(&mut self, cases: u32) -> bool {
         self.rng.u32(..cases) == 0

@@ -5,6 +5,7 @@
 
 mod builder;
 mod coverage;
+mod fusions;
 pub mod fuzz;
 mod graphs;
 mod machine;

@@ -105,7 +105,8 @@ impl Model {
             Schedule::unchanged(graph)
         };
         let routing = if rig.shares { share::shared(graph, devices, &routing, &schedule) } else { routing };
-        let lives = lifetimes(graph, &routing, &schedule, devices.arenas.len(), devices.pipelined, |id, arena| {
+        let fuses: Vec<_> = devices.arenas.iter().map(|arena| self.type_of(arena.memory).rules.fuses).collect();
+        let lives = lifetimes(graph, &routing, &schedule, &fuses, devices.pipelined, |id, arena| {
             let ty = self.type_of(devices.arenas[arena].memory);
             let bytes = ty.padded(graph.shape(routing.original(graph, id)));
             (bytes, bytes.next_multiple_of(ty.rules.alignment))
@@ -183,6 +184,11 @@ impl Model {
         Span::new(buffer.base, buffer.start + region.start, region.end - region.start)
     }
 
+    pub fn exposed(&self) -> Vec<Span> {
+        let arenas = self.machine.devices.arenas.iter().zip(&self.chunks).filter(|(arena, _)| arena.exposed);
+        arenas.flat_map(|(_, chunks)| chunks).map(|&chunk| self.spans[chunk]).collect()
+    }
+
     /// Gives the machine the allocated graph as `plan` has it.
     fn bind(&mut self, plain: &Case, plan: Plan) -> Program {
         let Plan { routing, addresses, steps } = plan;
@@ -193,9 +199,7 @@ impl Model {
             locate(Region { base: address.base, start: address.offset, end: address.offset + case.shape(id).bytes })
         };
         let spans: Vec<_> = ids(0..case.addresses.len()).map(span_of).collect();
-        let arenas = self.machine.devices.arenas.iter().zip(&self.chunks).filter(|(arena, _)| arena.exposed);
-        let exposed = arenas.flat_map(|(_, chunks)| chunks).map(|&chunk| self.spans[chunk]).collect();
-        let program = Program::new(steps.map(locate), &case.graph, &case.routing, exposed, |id| spans[id]);
+        let program = Program::new(steps.map(locate), &case.graph, &case.routing, self.exposed(), |id| spans[id]);
         self.machine.bound = Some(Bound { case, spans });
         program
     }

@@ -45,7 +45,7 @@ fn assert_valid(items: &[Item], layout: &Layout, rules: Rules) {
 }
 
 fn reserved(items: &[Item], rules: Rules) -> Layout {
-    let lifetimes = Rc::new(Lifetimes { items: vec![items.to_vec()], ..Lifetimes::default() });
+    let lifetimes = Rc::new(Lifetimes { items: vec![items.to_vec()], fused: vec![Vec::new()], ..Lifetimes::default() });
     let arrangement =
         Reservations::new([rules].into_iter(), false).arrange(&lifetimes, None, |_| Vec::new(), Intent::Reserve);
     arrangement.expect("no addresses were known").packings[0].layout.clone()
@@ -63,8 +63,10 @@ fn layouts_are_valid_no_larger_than_stocks_and_spare_its_inputs() {
     let enough = for_each_seed(1500, |rng| {
         let alignment = 1 << rng.u8(..6);
         let max_chunk = if rng.bool() { u64::MAX } else { rng.u64(1..80 * alignment) };
-        let (rules, items) =
-            (Rules { any_order: true, min_saving: Some(1), alignment, max_chunk }, random_items(rng, alignment));
+        let (rules, items) = (
+            Rules { any_order: true, fuses: false, min_saving: Some(1), alignment, max_chunk },
+            random_items(rng, alignment),
+        );
         let (stock, searched) = (in_birth_order(&items, rules, STOCK_CHUNKS), reserved(&items, rules));
         assert_valid(&items, &stock, rules);
         assert_valid(&items, &searched, rules);
@@ -113,6 +115,8 @@ fn a_reserved_shape_never_grows_a_buffer() {
         // Stock lets go of a reservation in several buffers when another graph needs other buffers.
         let others = if rng.bool() { 6 } else { 0 };
         rig.types.iter_mut().filter(|_| others > 0).for_each(|ty| ty.rules.max_chunk = u64::MAX);
+        // How kernels fuse on stock comes before a promise.
+        rig.types.iter_mut().for_each(|ty| ty.rules.fuses = false);
         let (mut model, graphs) = random_setup(rng, &rig, 1 + others);
         let (reserved, others) = graphs.split_first().expect("there are graphs");
         model.reserve(&reserved.build(MAX_SCALE));

@@ -29,6 +29,7 @@ pub struct Member {
     pub waits: bool,
     pub uploads_overtake: bool,
     pub can_be_forced: bool,
+    pub streams_by_host: bool,
 }
 
 impl Member {
@@ -47,6 +48,7 @@ impl Member {
             waits: true,
             uploads_overtake: false,
             can_be_forced: false,
+            streams_by_host: false,
         }
     }
 
@@ -69,6 +71,7 @@ impl Member {
             waits: rng.u8(..6) > 0,
             uploads_overtake: rng.u8(..4) == 0,
             can_be_forced: rng.bool(),
+            streams_by_host: rng.u8(..4) == 0,
             ..plain
         };
         match (rng.u8(..14), rng.choice(earlier)) {
@@ -119,7 +122,13 @@ impl Rig {
             members: [devices, &[Member::on_host(devices.len(), PINNED)]].concat(),
             types: vec![
                 BufferType {
-                    rules: Rules { alignment: 4, max_chunk: u64::MAX, any_order: true, min_saving: Some(1) },
+                    rules: Rules {
+                        alignment: 4,
+                        max_chunk: u64::MAX,
+                        any_order: true,
+                        fuses: false,
+                        min_saving: Some(1)
+                    },
                     padding: 0
                 };
                 kinds
@@ -169,6 +178,7 @@ impl Rig {
                     alignment: 1 << rng.u8(..4),
                     max_chunk,
                     any_order: rng.u8(..4) > 0,
+                    fuses: rng.bool(),
                     min_saving: Some(1),
                 },
                 padding,
@@ -234,8 +244,10 @@ impl Rig {
         let mut upload_queues = Vec::new();
         for member in self.streamers() {
             let (queue, arena) = (BackendId::new(backends.len()), ArenaId::new(arenas.len()));
-            upload_queues.push(UploadQueue { backend: BackendId::new(member.identity), queue, arena });
-            backends.push(Backend { arena, input_arena: arena, queue: Some(queue), ..backends[member.identity] });
+            let (backend, by_host) = (BackendId::new(member.identity), member.streams_by_host);
+            upload_queues.push(UploadQueue { backend, queue, arena, by_host });
+            let queue = (!by_host).then_some(queue);
+            backends.push(Backend { arena, input_arena: arena, queue, ..backends[backend] });
             arenas.push((member.computes_in, true));
         }
         let arenas = arenas.iter().map(|&(kind, queued)| (self.memory(kind), queued));

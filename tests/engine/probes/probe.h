@@ -19,6 +19,8 @@ inline FILE *probe_log() {
         const char *path = getenv("PROBE_LOG");
         FILE *file = path ? fopen(path, "w") : nullptr;
         GGML_ASSERT(file && "PROBE_LOG must name a writable file");
+        // A crash must leave whole lines.
+        setlinebuf(file);
         return file;
     }();
     return log;

@@ -27,21 +27,30 @@ impl<'a> Replay<'a> {
         for &input in inputs {
             self.transfer(Actor::Host, &self.place(plain, input)?, &self.place(held, input)?)?;
         }
-        // The caller goes on to its next graph.
-        let host = self.clocks.issue(Actor::Host);
-        let arenas = self.trace.devices.arenas.iter().zip(&case.chunks).filter(|(arena, _)| arena.exposed);
-        for &chunk in arenas.flat_map(|(_, chunks)| chunks) {
-            self.write(&host, &self.whole(chunk), &vec![JUNK; self.values[chunk].len()])?;
-        }
         self.window.push(HeldCall { plain, held, reference, ran: Vec::new() });
         self.current = None;
         Ok(())
     }
 
-    pub fn turn(&mut self, graph: usize) -> Verdict {
+    /// The caller goes on to its next graph.
+    pub fn hold_returned(&mut self) -> Verdict {
+        self.leave_turn();
+        let (host, case) = (self.clocks.issue(Actor::Host), &self.window.last().expect("a graph is held").plain.case);
+        let arenas = self.trace.devices.arenas.iter().zip(&case.chunks).filter(|(arena, _)| arena.exposed);
+        for &chunk in arenas.flat_map(|(_, chunks)| chunks) {
+            self.write(&host, &self.whole(chunk), &vec![JUNK; self.values[chunk].len()])?;
+        }
+        Ok(())
+    }
+
+    fn leave_turn(&mut self) {
         let before =
             self.current.take().and_then(|(call, _)| self.window.iter_mut().find(|it| std::ptr::eq(it.held, call)));
         before.into_iter().for_each(|before| before.ran = std::mem::take(&mut self.ran));
+    }
+
+    pub fn turn(&mut self, graph: usize) -> Verdict {
+        self.leave_turn();
         let HeldCall { held, reference, ran, .. } = &mut self.window[graph];
         (self.current, self.ran) = (Some((*held, reference.clone())), std::mem::take(ran));
         Ok(())

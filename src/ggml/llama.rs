@@ -1,0 +1,21 @@
+//! What Ferry knows of llama.cpp's copy callback, as read in its source.
+
+use super::Tensor;
+use super::raw::TYPE_I32;
+use crate::os::library::Library;
+use std::ffi::{CStr, c_void};
+
+const COPY_CALLBACK: &CStr =
+    c"_ZN13llama_context18sched_copy_expertsEP12ggml_backendPK11ggml_tensorPS2_P11ggml_cgraphPv";
+
+/// False also where llama.cpp is linked into the program.
+pub fn is_copy_callback(function: *const c_void) -> bool {
+    let exported = Library::holding(function).and_then(|library| library.find(COPY_CALLBACK));
+    exported.is_some_and(|exported| std::ptr::eq(exported.as_ptr(), function))
+}
+
+/// Whether the callback leaves nothing in a copy of `weight` but bytes of it. It runs the expert cache when it is offered
+/// one of that cache's tables.
+pub fn only_copies(weight: Tensor) -> bool {
+    weight.peek(|raw| raw.ty != TYPE_I32)
+}
