@@ -8,6 +8,7 @@ from pathlib import Path
 import planning
 import transfers
 import watching
+from architectures import architectures
 from gpu import Gpu
 from inputs import ring
 from transfers.rows import PARTS, WINDOW_PARTS
@@ -27,7 +28,8 @@ ANYWHERE = {
     )
 }
 ON_GPU = {
-    f"gpu-{bench.__name__}": bench for bench in (Gpu.resident, Gpu.race, Gpu.split, Gpu.experts)
+    f"gpu-{bench.__name__}": bench
+    for bench in (Gpu.resident, Gpu.race, Gpu.split, Gpu.experts, architectures)
 } | {"gpu-watching": watching.cost, "gpu-sanitizer": watching.findings}
 TRANSFERS = {f"transfers-{name}": part for name, part in (PARTS | WINDOW_PARTS).items()}
 GROUPS = {

@@ -10,6 +10,7 @@ from statistics import median
 
 import vulkan_chart
 from report import MILLI, compared, figure, in_turn, row, table
+from transfers.rows import FEED_FORWARD
 from vulkan_chart import binary
 
 from tests.engine.harness import CACHE, ROOT, Command, Engine, Record, RunError, Side, json_lines
@@ -72,10 +73,15 @@ def compare_engine(engine: Engine, shape: str, rounds: int) -> bool:
         ("prompt, all on the device, t/s", "prefill_tps", 1),
         ("decode, all on the device, t/s", "decode_tps", 1),
     ]
-    uploaded = [("prompt, feed-forward weights in RAM, t/s", "prefill_tps", 1.0)]
+
+    def uploaded(prompt: str) -> tuple[str, str, float]:
+        return f"feed-forward weights in RAM, prompt of {prompt}, t/s", "prefill_tps", 1
+
+    long = {"on_host": FEED_FORWARD, "steps": 1, "prompt": 8192, "batch": 2048, "flash": "on"}
     for options, figures in (
         ({"state": 1, "steps": 64}, resident),
-        ({"on_host": "ffn_", "steps": 1}, uploaded),
+        ({"on_host": FEED_FORWARD, "steps": 1, "prompt": 512}, [uploaded("512")]),
+        ({**long, "devices": "Vulkan0", "leave_free": 1536}, [uploaded("8,192, 1,536 MiB free")]),
     ):
         command = engine.logits(model, load="mmap", micro_batch=512, repeats=2, **options)
 

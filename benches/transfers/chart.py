@@ -8,7 +8,7 @@ from report import figure
 
 from tests.engine.harness import Record
 
-from .figures import RATE, baseline, describe_link, entrants, is_wrong, speedup
+from .figures import RATE, baseline, describe_link, entrants, is_wrong, link_limit, speedup
 
 COLUMNS, MARGIN, HEAD = 2, 20, 66
 PANEL_WIDTH, PANEL_PADDING = 490, 50
@@ -19,7 +19,7 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 13px; font-weight: bold } .strong { font-weight: bold } .note { fill: #59636e }
 .card { fill: #ffffff; stroke: #d1d9e0 }
 .STOCK { fill: #9aa4af } .BEST, .SAME_MEMORY, .ANY_MEMORY { fill: #d98a1f }
-.FERRY, .WINDOW { fill: #2378dd }
+.NO_WINDOW { fill: #8db8ee } .FERRY, .WINDOW { fill: #2378dd }
 @media (prefers-color-scheme: dark) {
   text { fill: #e6edf3 } .note { fill: #9ea7b3 } .card { fill: #0d1117; stroke: #3d444d }
 }
@@ -32,10 +32,10 @@ def label(x: float, y: float, style: str, content: str) -> str:
 
 def _remark(row: Record) -> str:
     notes = [f"{'longer' if row['unit'] == RATE else 'shorter'} is faster"]
-    name = entrants(row)[-1].value
-    ferry = row["contenders"].get(name, {}).get("value")
-    key, limit = ("resident", "resident speed") if row["resident"] else ("link_limit", "the link")
-    if share := speedup(row["unit"], ferry, row[key]):
+    last = entrants(row)[-1]
+    name, ferry = last.value, row["contenders"].get(last.value, {}).get("value")
+    limit = "resident speed" if row["resident"] else "the link"
+    if share := speedup(row["unit"], ferry, row["resident"] or link_limit(row, last)):
         notes.append(f"{name} reaches {share:.0%} of {limit}")
     return "; ".join(notes)
 

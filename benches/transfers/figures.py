@@ -68,10 +68,10 @@ def row_figures(row: Row, runs: Runs, link: Record | None) -> Record:
     stock = ran.get(Contender.STOCK) or ran.get(Contender.BEST, [])
     expected = {record["hash"] for record in stock}
     moved = _moved_bytes(row, runs, next(iter(ran.values()))) if ran else None
-    link_limit = selected = None
+    limit = selected = None
     if moved and link:
         seconds = moved / link["down" if row.measure is Measure.SAVE else "up"]
-        link_limit = runs.tokens(row.work.prompt) / seconds if _unit(row) == RATE else seconds * 1e3
+        limit = runs.tokens(row.work.prompt) / seconds if _unit(row) == RATE else seconds * 1e3
     if moved and row.work.on_host == EXPERTS:
         selected = moved / runs.selected[row.work]["whole"]
     resident = runs.records(row.resident, Contender.STOCK) if row.resident else []
@@ -80,7 +80,7 @@ def row_figures(row: Row, runs: Runs, link: Record | None) -> Record:
         "unit": _unit(row),
         "moved_bytes": moved,
         "experts_selected": selected,
-        "link_limit": link_limit,
+        "link_limit": limit,
         "resident": _median(row, resident, warm=True) if resident else None,
         "entered": [each.value for each in entered],
         # Another micro-batch rounds differently, so its logits have no hash to match.
@@ -94,6 +94,13 @@ def row_figures(row: Row, runs: Runs, link: Record | None) -> Record:
 def entrants(row: Record) -> Sequence[Contender]:
     """The contenders of a row's figures, failed ones included. Older files do not list them."""
     return [Contender(name) for name in row["entered"]] if "entered" in row else USUAL
+
+
+def link_limit(row: Record, contender: Contender) -> float | None:
+    """None for those that move fewer bytes than the limit is reckoned from."""
+    is_held = contender is Contender.FERRY and Contender.NO_WINDOW in entrants(row)
+    is_other = is_held or contender.picks_micro_batch or contender is Contender.WINDOW
+    return None if is_other else row["link_limit"]
 
 
 def baseline(row: Record) -> Record:

@@ -16,12 +16,14 @@ class Contender(enum.Enum):
     BEST = "stock best"
     SAME_MEMORY = "stock, same memory"
     ANY_MEMORY = "stock, any memory"
+    NO_WINDOW = "Ferry, no window"
     FERRY = "Ferry"
+    # Only in figures that were saved while the window was off by default.
     WINDOW = "Ferry's window"
 
     @property
     def is_ferry(self) -> bool:
-        return self in (Contender.FERRY, Contender.WINDOW)
+        return self in (Contender.NO_WINDOW, Contender.FERRY, Contender.WINDOW)
 
     @property
     def picks_micro_batch(self) -> bool:
@@ -30,6 +32,8 @@ class Contender(enum.Enum):
 
 
 USUAL = (Contender.STOCK, Contender.BEST, Contender.FERRY)
+# For prompts of several micro-batches that upload weights.
+HELD = (Contender.STOCK, Contender.BEST, Contender.NO_WINDOW, Contender.FERRY)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Work:
     @property
     def for_stock(self) -> "Work":
         return replace(self, pin_limit=0)
+
+    def passes_of(self, contender: Contender) -> int:
+        """On a nearly full card the prompts are long, and all but Ferry are warm after one."""
+        return 2 if self.free_mib and contender is not Contender.FERRY else self.passes
 
     @property
     def rivals(self) -> list["Work"]:
@@ -117,13 +125,14 @@ def _short(subject: str, work: Work) -> list[Row]:
 _SHORT = Work("8b", prompt=32, steps=16, passes=5)
 # 4,128 tokens of this model's cache are 541 MB.
 _LONG = Work("8b", prompt=4096, micro_batch=2048, steps=32, state=True)
-_HOST = Work("8b", FEED_FORWARD)
-_HOST_SHORT = replace(_HOST, prompt=32, steps=4)
+# A window's second prompt locks the weights, since no pause comes before it.
+_HOST = Work("8b", FEED_FORWARD, passes=4, contenders=HELD)
+_HOST_SHORT = replace(_HOST, prompt=32, steps=4, contenders=USUAL)
 _HOST_LONG = replace(_HOST, prompt=_LONG.prompt, micro_batch=_LONG.micro_batch)
 # Experts are locked as their uploads pay for it, which takes a few prompts.
-_MOE = Work("moe", EXPERTS, passes=6)
-_SPREAD = Work("moe-spread", EXPERTS, prompt=1024)
-_CACHED = replace(_MOE, prompt=512, steps=32, passes=10, expert_cache=0.25)
+_MOE = Work("moe", EXPERTS, passes=6, contenders=HELD)
+_SPREAD = Work("moe-spread", EXPERTS, prompt=1024, passes=4, contenders=HELD)
+_CACHED = replace(_MOE, prompt=512, steps=32, passes=10, expert_cache=0.25, contenders=USUAL)
 
 PARTS = {
     "load": Part("loading 8b onto the device", [Row("8b: load", _SHORT, Measure.LOAD)]),
@@ -183,14 +192,25 @@ _WIDE = Work(
     flash="on",
     free_mib=1536,
     # Stock default would take minutes over prompts this long.
-    contenders=tuple(each for each in Contender if each is not Contender.STOCK),
+    contenders=(Contender.BEST, Contender.SAME_MEMORY, Contender.ANY_MEMORY, *HELD[2:]),
+    passes=4,
     # These cut the prompt into 8, 4, 3, 2 and 1, and each piece uploads the weights once.
     larger_micro_batches=(1024, 2048, 2816, 4096, 8192),
 )
 _WIDE_SHORT = replace(
-    _WIDE, prompt=2048, contenders=tuple(Contender), larger_micro_batches=(1024, 2048)
+    _WIDE,
+    prompt=2048,
+    contenders=(Contender.STOCK, *_WIDE.contenders),
+    larger_micro_batches=(1024, 2048),
 )
-_WIDE_LONG = replace(_WIDE, prompt=32768, passes=2, larger_micro_batches=(2048, 4096, 5632, 8192))
+_WIDE_LONG = replace(
+    _WIDE,
+    prompt=32768,
+    passes=2,
+    contenders=(Contender.BEST, Contender.FERRY),
+    larger_micro_batches=(),
+)
+_TIGHT = replace(_WIDE, prompt=4096, free_mib=512, contenders=HELD[1:], larger_micro_batches=())
 _DENSE = replace(_WIDE, shape="8b", on_host=FEED_FORWARD)
 
 WINDOW_PARTS = {
@@ -206,10 +226,11 @@ WINDOW_PARTS = {
         for work in (_WIDE_SHORT, _WIDE, _WIDE_LONG)
     },
     "tight": Part(
-        "both models with a prompt of 8192 and only 512 MiB free",
+        "both models with a prompt of 4096, and only 1024 or 512 MiB free",
         [
-            _nearly_full("8b, feed-forward", replace(_DENSE, free_mib=512)),
-            _nearly_full("moe-wide, experts", replace(_WIDE, free_mib=512)),
+            _nearly_full("8b, feed-forward", replace(_TIGHT, shape="8b", on_host=FEED_FORWARD)),
+            _nearly_full("moe-wide, experts", replace(_TIGHT, free_mib=1024)),
+            _nearly_full("moe-wide, experts", _TIGHT),
         ],
     ),
 }

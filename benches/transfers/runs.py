@@ -123,7 +123,7 @@ class Runs:
     def _share(self, work: Work, share: float) -> int:
         return int(share * self.weigh(*work.model)) if share else 0
 
-    def _options(self, work: Work) -> Options:
+    def _options(self, work: Work, contender: Contender) -> Options:
         return {
             "prompt": self.tokens(work.prompt),
             "micro_batch": self.tokens(work.micro_batch),
@@ -132,7 +132,7 @@ class Runs:
             "flash": work.flash,
             "leave_free": work.free_mib,
             "steps": work.steps,
-            "repeats": work.passes,
+            "repeats": work.passes_of(contender),
             "state": int(work.state),
             "expert_cache": self._share(work, work.expert_cache),
         }
@@ -145,15 +145,18 @@ class Runs:
             on_host=first.on_host,
             load="none" if contender is Contender.BEST else "auto",
             threads=1 if self.gpu.simulate else max(len(os.sched_getaffinity(0)) // 2, 1),
-            **self._options(first),
+            **self._options(first, contender),
         )
         for work in contexts[1:]:
-            command = [*command, "--then", *flags(**self._options(work))]
+            command = [*command, "--then", *flags(**self._options(work, contender))]
         settings = dict(self._settings)
         if first.pin_limit:
             settings["FERRY_PIN_LIMIT"] = str(self._share(first, first.pin_limit))
-        if contender is Contender.WINDOW:
-            settings |= harness.WINDOW
+        if contender is Contender.NO_WINDOW:
+            settings["FERRY_WINDOW"] = "off"
+        elif self.gpu.simulate:
+            # A window is for more weights than this.
+            settings["FERRY_STREAM_MEMORY"] = "1M"
         side = Side.FERRY if contender.is_ferry else Side.STOCK
         counts = contender is Contender.STOCK and first.on_host == EXPERTS
 
@@ -161,7 +164,9 @@ class Runs:
         run = engine.run(side, command, settings, PROBE if counts else None)
         records = run.records
         records[0]["first_token_s"] = records[0]["logits_at"] - started
-        passes = [(work, number) for work in contexts for number in range(work.passes)]
+        passes = [
+            (work, number) for work in contexts for number in range(work.passes_of(contender))
+        ]
         for (work, number), record in zip(passes, records, strict=True):
             record.update(warm=number > 0, micro_batch=self.tokens(work.micro_batch))
             self._records[work, contender].append(record)

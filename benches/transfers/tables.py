@@ -4,8 +4,8 @@ from report import MEBI, figure, row, table
 
 from tests.engine.harness import Record
 
-from .figures import baseline, describe_link, entrants, is_wrong, speedup
-from .rows import USUAL, Contender
+from .figures import baseline, describe_link, entrants, is_wrong, link_limit, speedup
+from .rows import Contender
 
 COLUMNS = [
     "work",
@@ -58,14 +58,12 @@ def _cells(figures: Record, contender: Contender, own: Record) -> list[str]:
     unit, value = figures["unit"], own["value"]
     bases = [figures["contenders"].get(each.value, {}) for each in BASES]
     stock = baseline(figures)
-    # The others move fewer bytes than the limit is reckoned from.
-    link_limit = figures["link_limit"] if contender in USUAL else None
     first_share = _cell(" ({:.0%})", speedup(unit, own["first"], value))
     return [
         f"{figure(value)} {unit}",
         "" if own["first"] is None else figure(own["first"]) + first_share,
         *(_cell("{:.2f}x", speedup(unit, value, base.get("value"))) for base in bases),
-        _cell("{:.0%}", speedup(unit, value, link_limit)),
+        _cell("{:.0%}", speedup(unit, value, link_limit(figures, contender))),
         _cell("{:.0%}", speedup(unit, value, figures["resident"])),
         f"{round((own['device_bytes'] - stock['device_bytes']) / MEBI):+,}" if stock else "",
         _cell("{:,.0f}", own["pinned_bytes"], MEBI),
