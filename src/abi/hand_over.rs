@@ -40,6 +40,7 @@ pub(super) use stub;
 
 /// Where calls to the export `name`, whose body is `own`, go from now on. `None` while the process has no ggml.
 fn destination(name: &CStr, own: *mut c_void) -> Option<*mut c_void> {
+    ggml::judge_all();
     let Err(reason) = ggml::verdict() else { return Some(own) };
     stock::library()?;
     ggml::explain_hand_over(reason);

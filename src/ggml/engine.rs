@@ -10,7 +10,6 @@ use crate::config::Source;
 use crate::config::engine::EngineSettings;
 use crate::os::fork::Lock;
 use crate::os::library::Library;
-use crate::os::notify;
 use std::any::Any;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -121,6 +120,18 @@ pub fn explain_hand_over(reason: &str) {
     EXPLAINED.call_once(|| log_directly(level, format_args!("handing every call to stock ggml: {reason}")));
 }
 
+/// Has each loaded ggml judged, whether it has been called or not.
+pub fn judge_all() {
+    static JUDGED: Once = Once::new();
+    if ATTACHMENT.get().is_some() || stock::library().is_some() {
+        JUDGED.call_once(|| {
+            let (library, version) = (stock::library().map(Library::path), &symbols::version(symbols::find));
+            let outcome = verdict().map(|engine| engine.layout.name);
+            super::summary::judged(super::summary::Verdict { library, version, outcome })
+        });
+    }
+}
+
 /// Warns of each ggml of another version in the process: a preload takes its calls too, and Ferry has only one layout.
 pub fn warn_of_other_ggmls() {
     if ATTACHMENT.get().is_some() {
@@ -145,7 +156,7 @@ pub(super) fn announce() {
         super::watch::state::start();
         let Engine { version, layout, .. } = engine();
         crate::info!("Ferry {} on ggml {version} (layout {})", env!("CARGO_PKG_VERSION"), layout.name);
-        notify::send(notify::EFFECT);
+        super::summary::in_effect();
         settings::warn_about_all();
     }
 }

@@ -92,6 +92,7 @@ pub mod report;
 pub mod settings;
 mod snapshot;
 pub mod stock;
+pub mod summary;
 pub mod symbols;
 mod tensor;
 mod transfer;
@@ -102,7 +103,9 @@ pub use buffer::{Buffer, span_at};
 pub use buffer_type::BufferType;
 pub use context::Context;
 pub use device::{Device, Holder, Registry};
-pub use engine::{Attachment, NO_GGML, attach, engine, explain_hand_over, recognised, verdict, warn_of_other_ggmls};
+pub use engine::{
+    Attachment, NO_GGML, attach, engine, explain_hand_over, judge_all, recognised, verdict, warn_of_other_ggmls,
+};
 pub use graph::{Graph, fresh_uids};
 pub use numbering::Numbering;
 pub use pool::TensorPool;
