@@ -18,7 +18,13 @@
 // Defined in ggml-backend-impl.h, which only backends include.
 struct ggml_backend_buffer_i;
 
-// ggml's headers have these two only from 1.0.0 on.
+// Before 0.12 ggml may declare these two without const, so there its own declarations are left to stand alone.
+#ifndef GGML_BACKEND_META_MAX_DEVICES
+#define ggml_backend_tensor_copy ferry_unchecked_copy
+#define ggml_backend_tensor_copy_async ferry_unchecked_copy_async
+#endif
+
+// ggml's headers have these two only from 0.27 on.
 typedef bool (*ggml_backend_sched_copy_callback)(ggml_backend_t backend, const struct ggml_tensor *src,
                                                  struct ggml_tensor *dst, struct ggml_cgraph *graph, void *user_data);
 typedef void (*ggml_backend_sched_realloc_callback)(ggml_backend_sched_t sched, struct ggml_cgraph *graph,
@@ -370,7 +376,7 @@ void *ggml_backend_reg_get_proc_address(ggml_backend_reg_t reg, const char *name
 const char *ferry_engine_layout(void);
 
 // NULL if Ferry does the work of the calls that reach it. Otherwise why not: the layout is unknown, `FERRY_DISABLE` is
-// set, or the process has no ggml yet. The text lives as long as the process.
+// set, the engine was loaded ahead of Ferry, or the process has no ggml yet. The text lives as long as the process.
 //
 // With such a reason, ggml's functions are stock's, and the `ferry_sched_*` ones do nothing and return 0 or false.
 const char *ferry_hand_over_reason(void);
@@ -401,11 +407,15 @@ size_t ferry_sched_get_window_size(ggml_backend_sched_t sched, ggml_backend_t ba
 // memory, and the large pinned buffers that it made for the engine.
 size_t ferry_pinned_bytes(void);
 
+// Gives back the optional memory that this library holds, after waiting for the work that uses it, and returns its
+// bytes. Ferry takes it again when it is next of use.
+size_t ferry_release_optional_memory(void);
+
 // For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
 void ferry_attach_engine(int api_version, size_t buffer_type_vtable_size, size_t buffer_vtable_size, bool no_realloc);
 
 // For the shim of the CMake route: hands over one of the engine's functions, which a static engine has no other way to
-// provide. A NULL name or address is ignored.
+// provide. Ferry sets up the copies of itself that serve further ggmls with it too. A NULL name or address is ignored.
 void ferry_attach_symbol(const char *name, void (*address)(void));
 
 struct ggml_backend_graph_copy ggml_backend_graph_copy(ggml_backend_t backend, struct ggml_cgraph * graph);
@@ -621,3 +631,6 @@ void ggml_backend_tensor_get_n(const struct ggml_tensor * const * tensors,
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
+
+#undef ggml_backend_tensor_copy
+#undef ggml_backend_tensor_copy_async

@@ -15,6 +15,15 @@
 
 #define ATTACH(function) ferry_attach_symbol(#function, (void (*)(void)) function)
 
+#ifdef FERRY_ANSWERS
+// What recognise.cmake read in the engine's source.
+#include FERRY_ANSWERS
+
+static bool can_run_in_place(enum ggml_op op) { return FERRY_IN_PLACE_OPS; }
+static bool is_apart_from_weights(enum ggml_op op) { return FERRY_OPS_APART_FROM_WEIGHTS; }
+static bool may_expand(enum ggml_op op) { return FERRY_EXPANDING_OPS; }
+#endif
+
 // 101 is the earliest priority open to programs: an engine's static initializers may already call ggml.
 __attribute__((constructor(101))) static void attach(void) {
     ferry_attach_engine(GGML_BACKEND_API_VERSION, sizeof(struct ggml_backend_buffer_type_i),
@@ -39,13 +48,18 @@ __attribute__((constructor(101))) static void attach(void) {
     ATTACH(ggml_graph_overhead_custom);
     ATTACH(ggml_new_graph_custom);
     ATTACH(ggml_graph_add_node);
-    ATTACH(ggml_backend_buffer_is_meta);
-    ATTACH(ggml_backend_buft_is_meta);
+    ATTACH(ggml_new_tensor_1d);
+    ATTACH(ggml_build_forward_expand);
     ATTACH(ggml_version);
 
-#ifdef FERRY_MARKERS
-    // The functions that only some layouts have, from the engine's row of layouts.cmake.
-#include FERRY_MARKERS
+#ifdef FERRY_ANSWERS
+    // The functions that only some engines have.
+    FERRY_OPTIONAL_FUNCTIONS
+
+    // What Ferry would ask of stock's two files, which are not in this build.
+    ferry_attach_symbol("ggml_op_can_inplace", (void (*)(void)) can_run_in_place);
+    ferry_attach_symbol("ferry_op_is_apart_from_weights", (void (*)(void)) is_apart_from_weights);
+    ferry_attach_symbol("ggml_op_alloc_size_may_expand", (void (*)(void)) may_expand);
 #endif
 
     // For the simulated device.

@@ -1,7 +1,7 @@
-// Generated from src/ggml/raw.rs and src/ggml/layout.rs; do not edit.
+// Generated from src/ggml/raw.rs; do not edit.
 //
-// Compiles only if the engine is laid out as Ferry expects of the row that a macro such as LAYOUT_0_12 names. Ferry
-// adapts at run time to GGML_MAX_NAME and to the numbering of ops, so neither is checked.
+// Compiles only if the engine is laid out as Ferry expects. recognise.cmake sets each HAS_ macro to whether the engine
+// has that part. Ferry adapts at run time to GGML_MAX_NAME and to the numbering of ops, so neither is checked.
 
 #include <stddef.h>
 
@@ -24,10 +24,14 @@ EXPECT(GGML_BACKEND_BUFFER_USAGE_COMPUTE == 2, "GGML_BACKEND_BUFFER_USAGE_COMPUT
 EXPECT(GGML_BACKEND_DEVICE_TYPE_CPU == 0, "GGML_BACKEND_DEVICE_TYPE_CPU");
 EXPECT(GGML_BACKEND_DEVICE_TYPE_GPU == 1, "GGML_BACKEND_DEVICE_TYPE_GPU");
 EXPECT(GGML_BACKEND_DEVICE_TYPE_IGPU == 2, "GGML_BACKEND_DEVICE_TYPE_IGPU");
-EXPECT(GGML_BACKEND_DEVICE_TYPE_META == 4, "GGML_BACKEND_DEVICE_TYPE_META");
 EXPECT(GGML_TENSOR_FLAG_INPUT == 1, "GGML_TENSOR_FLAG_INPUT");
 EXPECT(GGML_TENSOR_FLAG_OUTPUT == 2, "GGML_TENSOR_FLAG_OUTPUT");
+#if HAS_META
+EXPECT(GGML_BACKEND_DEVICE_TYPE_META == 4, "GGML_BACKEND_DEVICE_TYPE_META");
+#endif
+#if HAS_COMPUTE_FLAG
 EXPECT(GGML_TENSOR_FLAG_COMPUTE == 16, "GGML_TENSOR_FLAG_COMPUTE");
+#endif
 EXPECT(offsetof(struct ggml_tensor, type) == 0, "the tensor");
 EXPECT(offsetof(struct ggml_tensor, buffer) == 8, "the tensor");
 EXPECT(offsetof(struct ggml_tensor, ne) == 16, "the tensor");
@@ -41,7 +45,10 @@ EXPECT(offsetof(struct ggml_tensor, view_offs) == 240, "the tensor");
 EXPECT(offsetof(struct ggml_tensor, data) == 248, "the tensor");
 EXPECT(offsetof(struct ggml_tensor, name) == 256, "the tensor");
 EXPECT(sizeof(struct ggml_tensor) - offsetof(struct ggml_tensor, extra) == 16, "the tensor");
-EXPECT(sizeof(struct ggml_cgraph) == 96, "the graph");
+EXPECT(sizeof(struct ggml_cgraph) == 88 + 8 * HAS_GRAPH_UID, "the graph");
+#if HAS_GRAPH_UID
+EXPECT(offsetof(struct ggml_cgraph, uid) == 88, "the graph");
+#endif
 EXPECT(offsetof(struct ggml_cgraph, size) == 0, "the graph");
 EXPECT(offsetof(struct ggml_cgraph, n_nodes) == 4, "the graph");
 EXPECT(offsetof(struct ggml_cgraph, n_leafs) == 8, "the graph");
@@ -52,7 +59,6 @@ EXPECT(offsetof(struct ggml_cgraph, leafs) == 40, "the graph");
 EXPECT(offsetof(struct ggml_cgraph, use_counts) == 48, "the graph");
 EXPECT(offsetof(struct ggml_cgraph, visited_hash_set) == 56, "the graph");
 EXPECT(offsetof(struct ggml_cgraph, order) == 80, "the graph");
-EXPECT(offsetof(struct ggml_cgraph, uid) == 88, "the graph");
 EXPECT(offsetof(struct ggml_hash_set, size) == 0, "the graph");
 EXPECT(offsetof(struct ggml_hash_set, used) == 8, "the graph");
 EXPECT(offsetof(struct ggml_hash_set, keys) == 16, "the graph");
@@ -60,45 +66,92 @@ EXPECT(sizeof(struct ggml_init_params) == 24, "the parameters of a context");
 EXPECT(offsetof(struct ggml_init_params, mem_size) == 0, "the parameters of a context");
 EXPECT(offsetof(struct ggml_init_params, mem_buffer) == 8, "the parameters of a context");
 EXPECT(offsetof(struct ggml_init_params, no_alloc) == 16, "the parameters of a context");
-EXPECT(sizeof(struct ggml_backend_i) == 128, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_name) == 0, "the buffer type interface");
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer) == offsetof(struct ggml_backend_buffer_type_i, get_name) + 8, "the buffer type interface");
+#if HAS_BUFFER_TYPE_LISTS
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer_n) == offsetof(struct ggml_backend_buffer_type_i, alloc_buffer) + 8, "the buffer type interface");
+#endif
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alignment) == offsetof(struct ggml_backend_buffer_type_i, alloc_buffer) + 8 + 8 * HAS_BUFFER_TYPE_LISTS, "the buffer type interface");
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_max_size) == offsetof(struct ggml_backend_buffer_type_i, get_alignment) + 8, "the buffer type interface");
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size) == offsetof(struct ggml_backend_buffer_type_i, get_max_size) + 8, "the buffer type interface");
+#if HAS_BUFFER_TYPE_LISTS
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size_n) == offsetof(struct ggml_backend_buffer_type_i, get_alloc_size) + 8, "the buffer type interface");
+#endif
+EXPECT(offsetof(struct ggml_backend_buffer_type_i, is_host) == offsetof(struct ggml_backend_buffer_type_i, get_alloc_size) + 8 + 8 * HAS_BUFFER_TYPE_LISTS, "the buffer type interface");
+EXPECT(sizeof(struct ggml_backend_buffer_type_i) == offsetof(struct ggml_backend_buffer_type_i, is_host) + 8, "the buffer type interface");
+EXPECT(offsetof(struct ggml_backend_buffer_type, device) == sizeof(struct ggml_backend_buffer_type_i) + 0, "the buffer type interface");
+EXPECT(offsetof(struct ggml_backend_buffer_type, context) == sizeof(struct ggml_backend_buffer_type_i) + 8, "the buffer type interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, free_buffer) == 0, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, get_base) == offsetof(struct ggml_backend_buffer_i, free_buffer) + 8, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, init_tensor) == offsetof(struct ggml_backend_buffer_i, get_base) + 8, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, memset_tensor) == offsetof(struct ggml_backend_buffer_i, init_tensor) + 8, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor) == offsetof(struct ggml_backend_buffer_i, memset_tensor) + 8, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor) == offsetof(struct ggml_backend_buffer_i, set_tensor) + 8, "the buffer interface");
+#if HAS_ROWS
+EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor_2d) == offsetof(struct ggml_backend_buffer_i, get_tensor) + 8, "the buffer interface");
+#endif
+#if HAS_ROWS
+EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor_2d) == offsetof(struct ggml_backend_buffer_i, get_tensor) + 8 + 8 * HAS_ROWS, "the buffer interface");
+#endif
+EXPECT(offsetof(struct ggml_backend_buffer_i, cpy_tensor) == offsetof(struct ggml_backend_buffer_i, get_tensor) + 8 + 8 * HAS_ROWS + 8 * HAS_ROWS, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, clear) == offsetof(struct ggml_backend_buffer_i, cpy_tensor) + 8, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer_i, reset) == offsetof(struct ggml_backend_buffer_i, clear) + 8, "the buffer interface");
+#if HAS_BUFFER_LISTS
+EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor_n) == offsetof(struct ggml_backend_buffer_i, reset) + 8, "the buffer interface");
+#endif
+#if HAS_BUFFER_LISTS
+EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor_n) == offsetof(struct ggml_backend_buffer_i, reset) + 8 + 8 * HAS_BUFFER_LISTS, "the buffer interface");
+#endif
+#if HAS_BUFFER_LISTS
+EXPECT(offsetof(struct ggml_backend_buffer_i, cpy_tensor_n) == offsetof(struct ggml_backend_buffer_i, reset) + 8 + 8 * HAS_BUFFER_LISTS + 8 * HAS_BUFFER_LISTS, "the buffer interface");
+#endif
+EXPECT(sizeof(struct ggml_backend_buffer_i) == offsetof(struct ggml_backend_buffer_i, reset) + 8 + 8 * HAS_BUFFER_LISTS + 8 * HAS_BUFFER_LISTS + 8 * HAS_BUFFER_LISTS, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer, buft) == sizeof(struct ggml_backend_buffer_i) + 0, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer, context) == sizeof(struct ggml_backend_buffer_i) + 8, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer, size) == sizeof(struct ggml_backend_buffer_i) + 16, "the buffer interface");
+EXPECT(offsetof(struct ggml_backend_buffer, usage) == sizeof(struct ggml_backend_buffer_i) + 24, "the buffer interface");
 EXPECT(offsetof(struct ggml_backend_i, get_name) == 0, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, free) == 8, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, set_tensor_async) == 16, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, get_tensor_async) == 24, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, set_tensor_2d_async) == 32, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, get_tensor_2d_async) == 40, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, cpy_tensor_async) == 48, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, synchronize) == 56, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, graph_plan_create) == 64, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, graph_plan_free) == 72, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, graph_plan_update) == 80, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, graph_plan_compute) == 88, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, graph_compute) == 96, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, event_record) == 104, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, event_wait) == 112, "the backend interface");
-EXPECT(offsetof(struct ggml_backend_i, graph_optimize) == 120, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, free) == offsetof(struct ggml_backend_i, get_name) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, set_tensor_async) == offsetof(struct ggml_backend_i, free) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, get_tensor_async) == offsetof(struct ggml_backend_i, set_tensor_async) + 8, "the backend interface");
+#if HAS_ROWS
+EXPECT(offsetof(struct ggml_backend_i, set_tensor_2d_async) == offsetof(struct ggml_backend_i, get_tensor_async) + 8, "the backend interface");
+#endif
+#if HAS_ROWS
+EXPECT(offsetof(struct ggml_backend_i, get_tensor_2d_async) == offsetof(struct ggml_backend_i, get_tensor_async) + 8 + 8 * HAS_ROWS, "the backend interface");
+#endif
+EXPECT(offsetof(struct ggml_backend_i, cpy_tensor_async) == offsetof(struct ggml_backend_i, get_tensor_async) + 8 + 8 * HAS_ROWS + 8 * HAS_ROWS, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, synchronize) == offsetof(struct ggml_backend_i, cpy_tensor_async) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, graph_plan_create) == offsetof(struct ggml_backend_i, synchronize) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, graph_plan_free) == offsetof(struct ggml_backend_i, graph_plan_create) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, graph_plan_update) == offsetof(struct ggml_backend_i, graph_plan_free) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, graph_plan_compute) == offsetof(struct ggml_backend_i, graph_plan_update) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, graph_compute) == offsetof(struct ggml_backend_i, graph_plan_compute) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, event_record) == offsetof(struct ggml_backend_i, graph_compute) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, event_wait) == offsetof(struct ggml_backend_i, event_record) + 8, "the backend interface");
+EXPECT(offsetof(struct ggml_backend_i, graph_optimize) == offsetof(struct ggml_backend_i, event_wait) + 8, "the backend interface");
+EXPECT(sizeof(struct ggml_backend_i) == offsetof(struct ggml_backend_i, graph_optimize) + 8, "the backend interface");
 EXPECT(offsetof(struct ggml_backend, guid) == 0, "the backend interface");
-EXPECT(offsetof(struct ggml_backend, iface) == 8, "the backend interface");
-EXPECT(offsetof(struct ggml_backend, device) == 136, "the backend interface");
-EXPECT(offsetof(struct ggml_backend, context) == 144, "the backend interface");
+EXPECT(offsetof(struct ggml_backend, device) == 8 + sizeof(struct ggml_backend_i) + 0, "the backend interface");
+EXPECT(offsetof(struct ggml_backend, context) == 8 + sizeof(struct ggml_backend_i) + 8, "the backend interface");
 EXPECT(offsetof(struct ggml_backend_event, device) == 0, "the event");
 EXPECT(offsetof(struct ggml_backend_event, context) == 8, "the event");
-EXPECT(sizeof(struct ggml_backend_device_i) == 120, "the device interface");
 EXPECT(offsetof(struct ggml_backend_device_i, get_name) == 0, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, get_description) == 8, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, get_memory) == 16, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, get_type) == 24, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, get_props) == 32, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, init_backend) == 40, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, get_buffer_type) == 48, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, get_host_buffer_type) == 56, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, buffer_from_host_ptr) == 64, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, supports_op) == 72, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, supports_buft) == 80, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, offload_op) == 88, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, event_new) == 96, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, event_free) == 104, "the device interface");
-EXPECT(offsetof(struct ggml_backend_device_i, event_synchronize) == 112, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, get_description) == offsetof(struct ggml_backend_device_i, get_name) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, get_memory) == offsetof(struct ggml_backend_device_i, get_description) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, get_type) == offsetof(struct ggml_backend_device_i, get_memory) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, get_props) == offsetof(struct ggml_backend_device_i, get_type) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, init_backend) == offsetof(struct ggml_backend_device_i, get_props) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, get_buffer_type) == offsetof(struct ggml_backend_device_i, init_backend) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, get_host_buffer_type) == offsetof(struct ggml_backend_device_i, get_buffer_type) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, buffer_from_host_ptr) == offsetof(struct ggml_backend_device_i, get_host_buffer_type) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, supports_op) == offsetof(struct ggml_backend_device_i, buffer_from_host_ptr) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, supports_buft) == offsetof(struct ggml_backend_device_i, supports_op) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, offload_op) == offsetof(struct ggml_backend_device_i, supports_buft) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, event_new) == offsetof(struct ggml_backend_device_i, offload_op) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, event_free) == offsetof(struct ggml_backend_device_i, event_new) + 8, "the device interface");
+EXPECT(offsetof(struct ggml_backend_device_i, event_synchronize) == offsetof(struct ggml_backend_device_i, event_free) + 8, "the device interface");
+EXPECT(sizeof(struct ggml_backend_device_i) == offsetof(struct ggml_backend_device_i, event_synchronize) + 8, "the device interface");
 EXPECT(offsetof(struct ggml_backend_device, iface) == 0, "the device interface");
 EXPECT(offsetof(struct ggml_backend_device, reg) == 120, "the device interface");
 EXPECT(offsetof(struct ggml_backend_device, context) == 128, "the device interface");
@@ -114,107 +167,11 @@ EXPECT(offsetof(struct ggml_backend_dev_caps, async) == 0, "the properties of a 
 EXPECT(offsetof(struct ggml_backend_dev_caps, host_buffer) == 1, "the properties of a device");
 EXPECT(offsetof(struct ggml_backend_dev_caps, buffer_from_host_ptr) == 2, "the properties of a device");
 EXPECT(offsetof(struct ggml_backend_dev_caps, events) == 3, "the properties of a device");
-EXPECT(sizeof(struct ggml_backend_reg_i) == 32, "the registry interface");
 EXPECT(offsetof(struct ggml_backend_reg_i, get_name) == 0, "the registry interface");
-EXPECT(offsetof(struct ggml_backend_reg_i, get_device_count) == 8, "the registry interface");
-EXPECT(offsetof(struct ggml_backend_reg_i, get_device) == 16, "the registry interface");
-EXPECT(offsetof(struct ggml_backend_reg_i, get_proc_address) == 24, "the registry interface");
+EXPECT(offsetof(struct ggml_backend_reg_i, get_device_count) == offsetof(struct ggml_backend_reg_i, get_name) + 8, "the registry interface");
+EXPECT(offsetof(struct ggml_backend_reg_i, get_device) == offsetof(struct ggml_backend_reg_i, get_device_count) + 8, "the registry interface");
+EXPECT(offsetof(struct ggml_backend_reg_i, get_proc_address) == offsetof(struct ggml_backend_reg_i, get_device) + 8, "the registry interface");
+EXPECT(sizeof(struct ggml_backend_reg_i) == offsetof(struct ggml_backend_reg_i, get_proc_address) + 8, "the registry interface");
 EXPECT(offsetof(struct ggml_backend_reg, api_version) == 0, "the registry interface");
 EXPECT(offsetof(struct ggml_backend_reg, iface) == 8, "the registry interface");
 EXPECT(offsetof(struct ggml_backend_reg, context) == 40, "the registry interface");
-
-#if defined(LAYOUT_1_0_0)
-EXPECT(GGML_BACKEND_API_VERSION == 3, "the backend API version");
-EXPECT(sizeof(struct ggml_backend_buffer_type_i) == 64, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_name) == 0, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer) == 8, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer_n) == 16, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alignment) == 24, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_max_size) == 32, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size) == 40, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size_n) == 48, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, is_host) == 56, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type, device) == 64, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type, context) == 72, "the buffer type interface");
-EXPECT(sizeof(struct ggml_backend_buffer_i) == 112, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, free_buffer) == 0, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_base) == 8, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, init_tensor) == 16, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, memset_tensor) == 24, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor) == 32, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor) == 40, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor_2d) == 48, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor_2d) == 56, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, cpy_tensor) == 64, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, clear) == 72, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, reset) == 80, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor_n) == 88, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor_n) == 96, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, cpy_tensor_n) == 104, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, buft) == 112, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, context) == 120, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, size) == 128, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, usage) == 136, "the buffer interface");
-EXPECT(GGML_OP_SLEEP - GGML_OP_GLU == 1, "the end of the list of ops");
-EXPECT(GGML_OP_SIGMOID_BACK - GGML_OP_GLU == 2, "the end of the list of ops");
-#endif
-
-#if defined(LAYOUT_0_26)
-EXPECT(GGML_BACKEND_API_VERSION == 3, "the backend API version");
-EXPECT(sizeof(struct ggml_backend_buffer_type_i) == 64, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_name) == 0, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer) == 8, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer_n) == 16, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alignment) == 24, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_max_size) == 32, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size) == 40, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size_n) == 48, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, is_host) == 56, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type, device) == 64, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type, context) == 72, "the buffer type interface");
-EXPECT(sizeof(struct ggml_backend_buffer_i) == 88, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, free_buffer) == 0, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_base) == 8, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, init_tensor) == 16, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, memset_tensor) == 24, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor) == 32, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor) == 40, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor_2d) == 48, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor_2d) == 56, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, cpy_tensor) == 64, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, clear) == 72, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, reset) == 80, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, buft) == 88, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, context) == 96, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, size) == 104, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, usage) == 112, "the buffer interface");
-#endif
-
-#if defined(LAYOUT_0_24) || defined(LAYOUT_0_19) || defined(LAYOUT_0_12)
-EXPECT(GGML_BACKEND_API_VERSION == 2, "the backend API version");
-EXPECT(sizeof(struct ggml_backend_buffer_type_i) == 48, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_name) == 0, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, alloc_buffer) == 8, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alignment) == 16, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_max_size) == 24, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, get_alloc_size) == 32, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type_i, is_host) == 40, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type, device) == 48, "the buffer type interface");
-EXPECT(offsetof(struct ggml_backend_buffer_type, context) == 56, "the buffer type interface");
-EXPECT(sizeof(struct ggml_backend_buffer_i) == 88, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, free_buffer) == 0, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_base) == 8, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, init_tensor) == 16, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, memset_tensor) == 24, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor) == 32, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor) == 40, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, set_tensor_2d) == 48, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, get_tensor_2d) == 56, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, cpy_tensor) == 64, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, clear) == 72, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer_i, reset) == 80, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, buft) == 88, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, context) == 96, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, size) == 104, "the buffer interface");
-EXPECT(offsetof(struct ggml_backend_buffer, usage) == 112, "the buffer interface");
-#endif

@@ -1,7 +1,7 @@
 //! The tensor allocator and the graph allocator.
 
 use super::types::*;
-use super::{apply, count, entry, or_stock};
+use super::{apply, count, entry, routed};
 use crate::alloc::graph_allocator::{BufferIds, GraphAllocator};
 use crate::alloc::linear::{self, Linear};
 use crate::alloc::logged;
@@ -26,26 +26,26 @@ fn boxed(allocator: GraphAllocator) -> OwnedGallocr {
     Some(Box::leak(Box::new(allocator)).into())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_op_can_inplace(op: ggml_op) -> bool {
     entry(|| engine().ops.traits(op).can_run_in_place)
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_tallocr_new(buffer: ggml_backend_buffer_t) -> ggml_tallocr {
     entry(|| Linear::new(arg!(buffer)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_tallocr_alloc(talloc: *mut ggml_tallocr, tensor: TensorPtr) -> ggml_status {
     // SAFETY: the allocator is live, and no other thread is using it.
     entry(|| unsafe { arg!(talloc.as_mut(), talloc).allocate(arg!(tensor)) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft(
     ctx: ContextPtr,
@@ -57,7 +57,7 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft_size(
     ctx: ContextPtr,
@@ -69,7 +69,7 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft_size(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors(
     ctx: ContextPtr,
@@ -78,33 +78,33 @@ pub extern "C-unwind" fn ggml_backend_alloc_ctx_tensors(
     entry(|| ggml_backend_alloc_ctx_tensors_from_buft(ctx, Some(arg!(backend).default_buffer_type())))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_new(buft: ggml_backend_buffer_type_t) -> OwnedGallocr {
     entry(|| boxed(GraphAllocator::new(&[arg!(buft)])))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_new_n(bufts: BufferTypeArray, n_bufs: c_int) -> OwnedGallocr {
     // SAFETY: the array has that many entries.
     entry(|| unsafe { boxed(GraphAllocator::new(&handles!(bufts, count(n_bufs, "buffer types")))) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_free(galloc: OwnedGallocr) {
     // SAFETY: the caller gives up an allocator that `boxed` made.
     entry(|| unsafe { drop(galloc.map(|galloc| Box::from_raw(galloc.as_ptr()))) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_reserve(galloc: ggml_gallocr_t, graph: GraphPtr) -> bool {
     entry(|| logged(arg!(galloc).reserve(arg!(graph), BufferIds::default())).is_some())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n(
     galloc: ggml_gallocr_t,
@@ -119,7 +119,7 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n_size(
     galloc: ggml_gallocr_t,
@@ -135,13 +135,13 @@ pub unsafe extern "C-unwind" fn ggml_gallocr_reserve_n_size(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_alloc_graph(galloc: ggml_gallocr_t, graph: GraphPtr) -> bool {
     entry(|| arg!(galloc).allocate(arg!(graph)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_get_buffer_size(galloc: ggml_gallocr_t, buffer_id: c_int) -> usize {
     entry(|| arg!(galloc).buffer_size(buffer_id) as usize)
@@ -149,14 +149,14 @@ pub extern "C-unwind" fn ggml_gallocr_get_buffer_size(galloc: ggml_gallocr_t, bu
 
 /// Keeps the view root of `tensor` from being freed or reused in place, in every graph that is reserved or allocated
 /// until `ggml_gallocr_clear_pins`.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_pin_tensor(galloc: ggml_gallocr_t, tensor: TensorPtr) {
     entry(|| arg!(galloc).pin(arg!(tensor)))
 }
 
 /// Drops all pins. A graph that is already allocated keeps its addresses.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_gallocr_clear_pins(galloc: ggml_gallocr_t) {
     entry(|| arg!(galloc).clear_pins())

@@ -2,6 +2,7 @@
 #![allow(non_camel_case_types)]
 
 use super::types::*;
+use super::{apply, routed};
 use super::{entry, entry_if_in_effect};
 use crate::budget::pools::{Certainty, Pool};
 use crate::buffer::survey::{self, Survey};
@@ -78,6 +79,7 @@ unsafe fn write_known<T: Copy>(out: *mut T, size: usize, value: T) {
 
 /// Gives the budget of `device`, or with NULL the host's. `size` is `sizeof *budget`. Returns whether it is known;
 /// while calls go to stock ggml, none is.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ferry_budget_get(
     device: ggml_backend_dev_t,
@@ -112,6 +114,7 @@ pub unsafe extern "C-unwind" fn ferry_budget_get(
 /// listed more than once, and RAM counts once for all that share it. Nothing fits an unknown pool.
 ///
 /// Unless it is NULL, `shortfall` gets the pool that lacks the most, or zeros. `size` is `sizeof *shortfall`.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ferry_budget_fits(
     devices: *const ggml_backend_dev_t,
@@ -145,6 +148,7 @@ pub extern "C-unwind" fn ferry_budget_certainty_name(certainty: CertaintyValue) 
 }
 
 /// Whether Ferry placed `buffer` in managed memory; for a multi-buffer, all of its parts.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_buffer_is_managed(buffer: ggml_backend_buffer_t) -> bool {
     entry_if_in_effect(|| buffer::is_managed(arg!(buffer)))
@@ -153,6 +157,7 @@ pub extern "C-unwind" fn ferry_buffer_is_managed(buffer: ggml_backend_buffer_t) 
 /// The host's address of the buffer's base, if it is a host buffer or Ferry placed it in managed or system memory.
 /// Otherwise NULL, and also for a multi-buffer: ask about `tensor->buffer`. A tensor lies at this address plus its
 /// offset from `ggml_backend_buffer_get_base`. A loader may read straight into it while no queued work uses those bytes.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_buffer_host_ptr(buffer: ggml_backend_buffer_t) -> *mut c_void {
     entry_if_in_effect(|| buffer::host_address(arg!(buffer)).cast())

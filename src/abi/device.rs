@@ -1,7 +1,7 @@
 //! Devices and their registries.
 
 use super::types::*;
-use super::{apply, entry, or_stock};
+use super::{apply, entry, routed};
 use crate::budget::Figures;
 use crate::buffer::offer;
 use crate::buffer::survey::Survey;
@@ -9,19 +9,19 @@ use crate::queue;
 use std::ffi::{c_char, c_void};
 use std::ptr::NonNull;
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_name(device: ggml_backend_dev_t) -> *const c_char {
     entry(|| arg!(device).name())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_description(device: ggml_backend_dev_t) -> *const c_char {
     entry(|| arg!(device).description())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_dev_memory(
     device: ggml_backend_dev_t,
@@ -38,13 +38,13 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_memory(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_type(device: ggml_backend_dev_t) -> DeviceType {
     entry(|| arg!(device).kind())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_dev_get_props(
     device: ggml_backend_dev_t,
@@ -62,13 +62,13 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_get_props(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_backend_reg(device: ggml_backend_dev_t) -> ggml_backend_reg_t {
     entry(|| arg!(device).registry())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_dev_init(
     device: ggml_backend_dev_t,
@@ -78,19 +78,19 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_init(
     entry(|| arg!(device).open(unsafe { super::c_str(params) }).inspect(|&backend| queue::record::note_opened(backend)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_buffer_type(device: ggml_backend_dev_t) -> ggml_backend_buffer_type_t {
     entry(|| arg!(device).buffer_type())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_host_buffer_type(device: ggml_backend_dev_t) -> ggml_backend_buffer_type_t {
     entry(|| arg!(device).host_buffer_type())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_dev_buffer_from_host_ptr(
     device: ggml_backend_dev_t,
@@ -102,13 +102,13 @@ pub unsafe extern "C-unwind" fn ggml_backend_dev_buffer_from_host_ptr(
     entry(|| unsafe { arg!(device).buffer_from_host(ptr, size, max_tensor_size) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_supports_op(device: ggml_backend_dev_t, op: ConstTensorPtr) -> bool {
     entry(|| arg!(device).supports_op(arg!(op)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_supports_buft(
     device: ggml_backend_dev_t,
@@ -117,35 +117,31 @@ pub extern "C-unwind" fn ggml_backend_dev_supports_buft(
     entry(|| arg!(device).supports_buffer_type(arg!(buft)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_dev_offload_op(device: ggml_backend_dev_t, op: ConstTensorPtr) -> bool {
     entry(|| arg!(device).wants_op(arg!(op)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_reg_name(reg: ggml_backend_reg_t) -> *const c_char {
     entry(|| arg!(reg).name())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_reg_dev_count(reg: ggml_backend_reg_t) -> usize {
-    entry(|| {
-        // A ggml that starts up gets here first.
-        crate::ggml::warn_of_other_ggmls();
-        arg!(reg).device_count()
-    })
+    entry(|| arg!(reg).device_count())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_reg_dev_get(reg: ggml_backend_reg_t, index: usize) -> ggml_backend_dev_t {
     entry(|| arg!(reg).device(index))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_reg_get_proc_address(
     reg: ggml_backend_reg_t,

@@ -1,12 +1,14 @@
 //! What Ferry adds to ggml's interface.
 
 use super::types::*;
+use super::{apply, routed};
 use super::{entry, entry_if_in_effect};
 use crate::buffer::page_locks;
 use crate::config::Choice;
 use crate::driver::pinned;
 use crate::error;
-use crate::ggml::{self, Attachment, symbols};
+use crate::ggml::{self, attached};
+use crate::optional;
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::NonNull;
 
@@ -30,6 +32,7 @@ pub extern "C-unwind" fn ferry_version() -> *const c_char {
 
 /// Sets the input ring's depth, as `GGML_SCHED_UMA_RING` does, from the next graph that is reserved or allocated.
 /// 0 or 1 turns protection off. Outside 0 to 4 it logs an error, changes nothing and returns false.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_set_ring_depth(sched: ggml_backend_sched_t, depth: c_int) -> bool {
     entry_if_in_effect(|| arg!(sched).set_ring_depth(depth))
@@ -37,6 +40,7 @@ pub extern "C-unwind" fn ferry_sched_set_ring_depth(sched: ggml_backend_sched_t,
 
 /// Sets in-place reads, as `FERRY_IN_PLACE` does, from the next graph that is reserved or allocated. For an unknown
 /// `mode` it logs an error, changes nothing and returns false.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_set_in_place(sched: ggml_backend_sched_t, mode: InPlaceValue) -> bool {
     entry_if_in_effect(|| {
@@ -56,6 +60,7 @@ pub extern "C-unwind" fn ferry_sched_set_in_place(sched: ggml_backend_sched_t, m
 }
 
 /// The bytes of host memory in the input ring's slots, at this moment.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_get_ring_size(sched: ggml_backend_sched_t) -> usize {
     entry_if_in_effect(|| arg!(sched).ring_size() as usize)
@@ -63,6 +68,7 @@ pub extern "C-unwind" fn ferry_sched_get_ring_size(sched: ggml_backend_sched_t) 
 
 /// The bytes of `backend`'s memory in the slots that host weights are streamed into, at this moment. Neither
 /// `ggml_backend_sched_reserve_size` nor `ggml_backend_sched_get_buffer_size` counts them.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_get_stream_size(sched: ggml_backend_sched_t, backend: ggml_backend_t) -> usize {
     entry_if_in_effect(|| arg!(sched).stream_size(arg!(backend)) as usize)
@@ -70,6 +76,7 @@ pub extern "C-unwind" fn ferry_sched_get_stream_size(sched: ggml_backend_sched_t
 
 /// The bytes of `backend`'s memory that the window has for held graphs and their weights, at this moment. Like stream
 /// slots, they are in no other size that the scheduler reports.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_get_window_size(sched: ggml_backend_sched_t, backend: ggml_backend_t) -> usize {
     entry_if_in_effect(|| arg!(sched).window_size(arg!(backend)))
@@ -77,9 +84,17 @@ pub extern "C-unwind" fn ferry_sched_get_window_size(sched: ggml_backend_sched_t
 
 /// The bytes of host memory that Ferry has page-locked in this process: weights, staging rings, registered system
 /// memory, and the large pinned buffers that it made for the engine.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_pinned_bytes() -> usize {
     entry(|| pinned::total() + ggml::recognised().map_or(0, |_| page_locks::locked_bytes()))
+}
+
+/// Gives back the optional memory that this library holds, after waiting for the work that uses it, and returns its
+/// bytes. Ferry takes it again when it is next of use.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferry_release_optional_memory() -> usize {
+    entry(|| optional::give_back(|_| true).freed)
 }
 
 /// For the shim of the CMake route: describes the engine from its headers, before Ferry's first use.
@@ -91,7 +106,7 @@ pub extern "C-unwind" fn ferry_attach_engine(
     no_realloc: bool,
 ) {
     entry(|| {
-        ggml::attach(Attachment {
+        attached::attach_headers(attached::Headers {
             api_version,
             buffer_type_vtable: buffer_type_vtable_size,
             buffer_vtable: buffer_vtable_size,
@@ -101,13 +116,13 @@ pub extern "C-unwind" fn ferry_attach_engine(
 }
 
 /// For the shim of the CMake route: hands over one of the engine's functions, which a static engine has no other way to
-/// provide. A NULL name or address is ignored.
+/// provide. Ferry sets up the copies of itself that serve further ggmls with it too. A NULL name or address is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ferry_attach_symbol(name: *const c_char, address: Option<unsafe extern "C" fn()>) {
     // SAFETY: the caller passes a C string, and the engine's function of that name.
     entry(|| unsafe {
         if let Some(address) = address.and_then(|address| NonNull::new(address as *mut _)).filter(|_| !name.is_null()) {
-            symbols::attach(CStr::from_ptr(name), address);
+            attached::attach_symbol(CStr::from_ptr(name), address);
         }
     })
 }

@@ -1,24 +1,24 @@
 //! Copying a graph to another backend, and comparing the two.
 
 use super::types::*;
-use super::{apply, entry, or_stock};
+use super::{apply, entry, routed};
 use crate::alloc::graph_copy::{self, GraphCopy};
 use std::ffi::{c_int, c_void};
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_graph_copy(backend: ggml_backend_t, graph: GraphPtr) -> GraphCopyValue {
     entry(|| GraphCopy::new(arg!(backend), arg!(graph)).unwrap_or_default())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_graph_copy_free(copy: GraphCopyValue) {
     // SAFETY: the caller gives the copy up.
     entry(|| unsafe { copy.free() })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_compare_graph_backend(
     backend1: ggml_backend_t,

@@ -3,7 +3,7 @@
 //! Every export has the contract of ggml's function of that name, which is the safety condition of the `unsafe` ones;
 //! `include/ggml-ferry.h` states it once. Every body runs inside [`entry`].
 //!
-//! Where Ferry is not in effect, the engine's objects are stock's. An export under [`or_stock`] then never reaches its
+//! Where Ferry is not in effect, the engine's objects are stock's. One of ggml's functions then never reaches its
 //! body; one of Ferry's own that takes such an object uses [`entry_if_in_effect`].
 #![allow(clippy::missing_safety_doc)]
 
@@ -61,7 +61,7 @@ mod types;
 mod vulkan;
 
 use crate::fatal;
-use hand_over::or_stock;
+use hand_over::routed;
 use macro_rules_attribute::apply;
 use std::ffi::{CStr, c_char, c_int};
 

@@ -2,6 +2,7 @@
 
 use super::entry_if_in_effect;
 use super::types::*;
+use super::{apply, routed};
 use crate::error;
 use crate::ggml::report::c_text;
 use crate::ggml::watch::{self, state};
@@ -74,6 +75,7 @@ pub type ferry_race_callback = Option<unsafe extern "C" fn(race: *const ferry_ra
 /// Turns the sanitizer on or off for the whole process, whatever `GGML_SCHED_SANITIZE` says. Work that is already
 /// queued is not checked. For an unknown `mode` it logs an error, changes nothing and returns false. It also returns
 /// false where calls go to stock ggml.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sanitizer_enable(mode: SanitizerModeValue) -> bool {
     entry_if_in_effect(|| {
@@ -91,6 +93,7 @@ pub extern "C-unwind" fn ferry_sanitizer_enable(mode: SanitizerModeValue) -> boo
 }
 
 /// The races reported since the last reset, without repeats. It first looks for raw writes to all that is in flight.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sanitizer_race_count() -> u64 {
     entry_if_in_effect(|| {
@@ -100,12 +103,14 @@ pub extern "C-unwind" fn ferry_sanitizer_race_count() -> u64 {
 }
 
 /// How often a race that was already reported has recurred since the last reset.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sanitizer_repeat_count() -> u64 {
     entry_if_in_effect(|| state::counts().repeats)
 }
 
 /// The accesses checked since the last reset. A test that expects no races should also expect this to be above 0.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sanitizer_access_count() -> u64 {
     entry_if_in_effect(|| state::counts().accesses)
@@ -113,12 +118,14 @@ pub extern "C-unwind" fn ferry_sanitizer_access_count() -> u64 {
 
 /// Zeroes the counts, and lets earlier races be reported again. What is in flight stays known, and the closing line
 /// still covers the whole run.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sanitizer_reset() {
     entry_if_in_effect(state::reset)
 }
 
 /// Has each race, but no repeat, handed to `callback`, from any thread. NULL removes it.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ferry_sanitizer_set_callback(callback: ferry_race_callback, user_data: *mut c_void) {
     let user_data = user_data.expose_provenance();
@@ -140,6 +147,7 @@ pub extern "C-unwind" fn ggml_backend_tensor_set_direct(tensor: TensorPtr, offse
 
 /// For testing the sanitizer: **causes races**. The scheduler leaves out the `n`th wait from now, counting from 1; 0
 /// leaves out none. Returns how many waits were still to come until the last such request was met, so 0 if it was.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sched_skip_wait(sched: ggml_backend_sched_t, n: usize) -> usize {
     entry_if_in_effect(|| arg!(sched).waits_until_skip.replace(n))

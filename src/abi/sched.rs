@@ -1,7 +1,7 @@
 //! The scheduler.
 
 use super::types::*;
-use super::{apply, count, entry, or_stock};
+use super::{apply, count, entry, routed};
 use crate::fatal;
 use crate::plan::devices::MAX_BACKENDS;
 use crate::sched::callbacks::Callback;
@@ -10,7 +10,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
 /// `graph_size` is no limit: the scheduler grows with its graphs.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_new(
     backends: BackendArray,
@@ -31,7 +31,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_new(
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_free(sched: OwnedSched) {
     // SAFETY: the caller gives up a scheduler that `ggml_backend_sched_new` boxed.
@@ -44,7 +44,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_free(sched: OwnedSched) {
 }
 
 /// Without the slots of the input ring and of streamed weights, which are taken later and only from what is free.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_reserve_size(
     sched: ggml_backend_sched_t,
@@ -55,19 +55,19 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_reserve_size(
     entry(|| unsafe { super::write_sizes(arg!(NonNull::new(sizes), sizes), arg!(sched).measure(arg!(measure_graph))) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_reserve(sched: ggml_backend_sched_t, measure_graph: GraphPtr) -> bool {
     entry(|| arg!(sched).reserve(arg!(measure_graph)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_n_backends(sched: ggml_backend_sched_t) -> c_int {
     entry(|| arg!(sched).backends().len() as c_int)
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_backend(sched: ggml_backend_sched_t, i: c_int) -> ggml_backend_t {
     entry(|| {
@@ -78,20 +78,20 @@ pub extern "C-unwind" fn ggml_backend_sched_get_backend(sched: ggml_backend_sche
     })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_n_splits(sched: ggml_backend_sched_t) -> c_int {
     entry(|| arg!(sched).n_splits() as c_int)
 }
 
 /// The input ring's depth, or 1 if the scheduler has no ring.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_n_copies(sched: ggml_backend_sched_t) -> c_int {
     entry(|| arg!(sched).n_copies() as c_int)
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_buffer_type(
     sched: ggml_backend_sched_t,
@@ -101,7 +101,7 @@ pub extern "C-unwind" fn ggml_backend_sched_get_buffer_type(
 }
 
 /// Without the input ring's slots: see `ferry_sched_get_ring_size`.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_buffer_size(
     sched: ggml_backend_sched_t,
@@ -110,7 +110,7 @@ pub extern "C-unwind" fn ggml_backend_sched_get_buffer_size(
     entry(|| arg!(sched).buffer_size(arg!(backend)) as usize)
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_set_tensor_backend(
     sched: ggml_backend_sched_t,
@@ -120,7 +120,7 @@ pub extern "C-unwind" fn ggml_backend_sched_set_tensor_backend(
     entry(|| arg!(sched).assign(arg!(node), arg!(backend)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_get_tensor_backend(
     sched: ggml_backend_sched_t,
@@ -129,13 +129,13 @@ pub extern "C-unwind" fn ggml_backend_sched_get_tensor_backend(
     entry(|| arg!(sched).backend_of(node?))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_split_graph(sched: ggml_backend_sched_t, graph: GraphPtr) {
     entry(|| arg!(sched).split(arg!(graph)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_alloc_graph(sched: ggml_backend_sched_t, graph: GraphPtr) -> bool {
     entry(|| arg!(sched).allocate(arg!(graph)))
@@ -146,13 +146,13 @@ pub extern "C-unwind" fn ggml_backend_sched_alloc_graph(sched: ggml_backend_sche
 ///
 /// The inputs' `data` changes and their old contents are not kept: write all of them after each call. Once a graph has
 /// had this call, make it before every later write to its inputs. Inputs that the caller allocated are never moved.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_prepare_inputs(sched: ggml_backend_sched_t) {
     entry(|| arg!(sched).prepare_inputs())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_graph_compute(sched: ggml_backend_sched_t, graph: GraphPtr) -> ggml_status {
     entry(|| {
@@ -163,7 +163,7 @@ pub extern "C-unwind" fn ggml_backend_sched_graph_compute(sched: ggml_backend_sc
 }
 
 /// When this returns, the caller may rewrite every input that the host can address.
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_graph_compute_async(
     sched: ggml_backend_sched_t,
@@ -172,19 +172,19 @@ pub extern "C-unwind" fn ggml_backend_sched_graph_compute_async(
     entry(|| arg!(sched).submit(graph, Wait::Later))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_synchronize(sched: ggml_backend_sched_t) {
     entry(|| arg!(sched).synchronize())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_sched_reset(sched: ggml_backend_sched_t) {
     entry(|| arg!(sched).reset())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_set_eval_callback(
     sched: ggml_backend_sched_t,
@@ -195,7 +195,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_set_eval_callback(
     entry(|| unsafe { arg!(sched).callbacks.eval.set(Callback::new(callback, user_data)) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_set_copy_callback(
     sched: ggml_backend_sched_t,
@@ -206,7 +206,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_sched_set_copy_callback(
     entry(|| unsafe { arg!(sched).callbacks.set_copy(Callback::new(callback, user_data)) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_sched_set_realloc_callback(
     sched: ggml_backend_sched_t,

@@ -1,6 +1,7 @@
 //! The list of settings.
 
 use super::entry;
+use super::{apply, routed};
 use crate::ggml;
 use std::ffi::{CString, c_char, c_void};
 
@@ -19,6 +20,7 @@ pub struct ferry_setting {
 
 /// Calls `visit` with each setting as the environment has it now, and then with each variable that looks like a mistyped
 /// one. The texts last for that call. It needs no ggml in the process, and does nothing if `visit` is NULL.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ferry_settings_visit(
     visit: Option<unsafe extern "C-unwind" fn(setting: *const ferry_setting, user_data: *mut c_void)>,

@@ -2,6 +2,7 @@
 
 use super::entry;
 use super::types::ggml_backend_reg_t;
+use super::{apply, routed};
 use crate::ggml::report::{Level, log_directly};
 use crate::{ggml, sim};
 use std::ffi::c_char;
@@ -14,6 +15,7 @@ fn registry() -> ggml_backend_reg_t {
 
 /// The entry point that ggml looks for in a backend library, so that `GGML_BACKEND_PATH=libggml_ferry.so` loads the
 /// simulated devices. Returns the same registry as `ferry_sim_reg`.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_init() -> ggml_backend_reg_t {
     entry(registry)
@@ -21,6 +23,7 @@ pub extern "C-unwind" fn ggml_backend_init() -> ggml_backend_reg_t {
 
 /// The registry of the simulated devices, for `ggml_backend_register`. The first call reads the `FERRY_SIM*`
 /// variables. The registry lives as long as the process. NULL if Ferry does not know the engine's layout.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sim_reg() -> ggml_backend_reg_t {
     entry(registry)
@@ -29,6 +32,7 @@ pub extern "C-unwind" fn ferry_sim_reg() -> ggml_backend_reg_t {
 /// Replaces the failures that the simulated devices are to have. `failures` is written like `FERRY_SIM_FAIL`, as in
 /// "alloc:2,compute:1", and counts calls from now; NULL or "" asks for none. If it cannot be read, this logs a
 /// warning, changes nothing and returns false.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ferry_sim_fail(failures: *const c_char) -> bool {
     // SAFETY: the caller passes NULL or a C string.
@@ -38,6 +42,7 @@ pub unsafe extern "C-unwind" fn ferry_sim_fail(failures: *const c_char) -> bool 
 
 /// How many graphs and copies are queued on the simulated devices and have not finished. Runs none of them, so under
 /// the `late` schedule it shows whether a call waited for a device.
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ferry_sim_pending() -> usize {
     entry(|| ggml::recognised().map_or(0, |_| sim::pending()))

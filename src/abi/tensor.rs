@@ -1,7 +1,7 @@
 //! Giving tensors memory, and moving their bytes.
 
 use super::types::*;
-use super::{apply, entry, or_stock};
+use super::{apply, entry, routed};
 use crate::copy::{self, batch, between};
 use crate::ggml::Direction::{self, Get, Set};
 use crate::ggml::{Rows, Tensor, Transfer};
@@ -17,7 +17,7 @@ fn rows(offset: usize, size: usize, count: usize, tensor_stride: usize, host_str
     Rows { offset, size, count, tensor_stride, host_stride }
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_alloc(
     buffer: ggml_backend_buffer_t,
@@ -27,13 +27,13 @@ pub extern "C-unwind" fn ggml_backend_tensor_alloc(
     entry(|| arg!(tensor).allocate(arg!(buffer), addr.cast()))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_view_init(tensor: TensorPtr) -> ggml_status {
     entry(|| arg!(tensor).init_view())
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set(
     tensor: TensorPtr,
@@ -46,7 +46,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set(
     entry(|| copy::run(transfer(Rows::one(offset, size))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_async(
     backend: ggml_backend_t,
@@ -60,7 +60,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_async(
     entry(|| copy::enqueue(arg!(backend), transfer(Rows::one(offset, size))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d(
     tensor: TensorPtr,
@@ -76,7 +76,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d(
     entry(|| copy::run(transfer(rows(offset, size, n_copies, stride_tensor, stride_data))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d_async(
     backend: ggml_backend_t,
@@ -93,7 +93,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_2d_async(
     entry(|| copy::enqueue(arg!(backend), transfer(rows(offset, size, n_copies, stride_tensor, stride_data))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
     tensor: ConstTensorPtr,
@@ -106,7 +106,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get(
     entry(|| copy::run(transfer(Rows::one(offset, size))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_async(
     backend: ggml_backend_t,
@@ -120,7 +120,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_async(
     entry(|| copy::enqueue(arg!(backend), transfer(Rows::one(offset, size))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d(
     tensor: ConstTensorPtr,
@@ -136,7 +136,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d(
     entry(|| copy::run(transfer(rows(offset, size, n_copies, stride_tensor, stride_data))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d_async(
     backend: ggml_backend_t,
@@ -153,19 +153,19 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_2d_async(
     entry(|| copy::enqueue(arg!(backend), transfer(rows(offset, size, n_copies, stride_tensor, stride_data))))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_memset(tensor: TensorPtr, value: u8, offset: usize, size: usize) {
     entry(|| copy::memset(arg!(tensor), value, offset, size))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_copy(src: ConstTensorPtr, dst: TensorPtr) {
     entry(|| between::run(arg!(src), arg!(dst)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn ggml_backend_tensor_copy_async(
     backend_src: ggml_backend_t,
@@ -176,14 +176,14 @@ pub extern "C-unwind" fn ggml_backend_tensor_copy_async(
     entry(|| between::enqueue(arg!(backend_src), arg!(backend_dst), arg!(src), arg!(dst)))
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_copy_n(srcs: ConstTensorList, dsts: TensorList, n_tensors: usize) {
     // SAFETY: both arrays have that many entries.
     entry(|| unsafe { batch::copy(handles!(srcs, n_tensors).into_iter().zip(handles!(dsts, n_tensors))) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_n(
     tensors: TensorList,
@@ -197,7 +197,7 @@ pub unsafe extern "C-unwind" fn ggml_backend_tensor_set_n(
     entry(|| unsafe { transfer_batch(Set, tensors, data.cast_mut(), [offsets, sizes, data_offsets], n_tensors) })
 }
 
-#[apply(or_stock!)]
+#[apply(routed!)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ggml_backend_tensor_get_n(
     tensors: ConstTensorList,

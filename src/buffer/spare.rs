@@ -4,7 +4,7 @@ use super::survey::Survey;
 use super::{ordinary, record};
 use crate::budget::Figures;
 use crate::budget::pools::{Budget, Pool};
-use crate::ggml::{Buffer, BufferType, Holder};
+use crate::ggml::{Buffer, BufferType, Holder, others};
 use crate::optional::{self, Optional, Shortage};
 
 fn spare(survey: &Survey, budget: &Budget, scratch: usize) -> isize {
@@ -57,22 +57,30 @@ pub fn with_room(buft: BufferType, size: usize, allocate: impl Fn() -> Option<Bu
 /// Comes before a backend that computes in `buft` may take `size` bytes by itself. Page locks would free too little.
 pub fn make_room_for_scratch(buft: BufferType, size: usize) {
     let may_go = |optional: &dyn Optional| optional.holder() == buft.holder() && optional.can_expire();
-    if optional::all().any(|optional| may_go(&*optional)) {
+    if others::count() > 0 || optional::all().any(|optional| may_go(&*optional)) {
         make_room(buft, size, may_go);
     }
 }
 
 fn make_room(buft: BufferType, size: usize, may_go: impl Fn(&dyn Optional) -> bool) -> Option<Shortage> {
     let holder = buft.holder();
-    let survey = (size > 0 && optional::held(holder) + optional::held(None) > 0).then(|| Survey::of(holder))?;
+    let may_be_held = || optional::held(holder) + optional::held(None) > 0 || others::count() > 0;
+    let survey = (size > 0 && may_be_held()).then(|| Survey::of(holder))?;
     let budget = Budget::new(&survey.facts, survey.ram);
     let competes = |other: Holder| other == holder || (other.is_none() && budget.draws_on_ram());
     let is_short = budget.pool != Pool::Unknown && spare(&survey, &budget, size) < 0;
-    is_short.then(|| optional::give_back(|optional| competes(optional.holder()) && may_go(optional)))
+    is_short.then(|| give_back(|optional| competes(optional.holder()) && may_go(optional)))
+}
+
+/// The devices of another ggml cannot be told from this one's, so all that is held for it goes.
+fn give_back(chosen: impl Fn(&dyn Optional) -> bool) -> Shortage {
+    let mut shortage = optional::give_back(chosen);
+    shortage.freed += others::release_optional_memory();
+    shortage
 }
 
 /// Repeats an allocation that failed, if there is optional memory to give back.
 pub fn again(allocate: impl FnOnce() -> Option<Buffer>) -> Option<Buffer> {
-    let shortage = optional::give_back(|_| true);
+    let shortage = give_back(|_| true);
     (shortage.freed > 0).then(allocate)?
 }

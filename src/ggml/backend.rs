@@ -2,9 +2,9 @@
 //! keep no record of what is pending.
 
 use super::family::Family;
-use super::raw::{BackendVtable, CpuPlan, OptimizeParams, RawBackend, RawEvent, RawGraph, Status};
+use super::raw::{BackendFields, BackendVtable, CpuPlan, OptimizeParams, RawEvent, RawGraph, Status, Word};
 use super::watch::calls;
-use super::{BufferType, Device, Direction, Graph, Tensor, Transfer};
+use super::{BufferType, Device, Direction, Graph, Tensor, Transfer, engine};
 use crate::fatal;
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
@@ -12,7 +12,7 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-handle!(Backend, RawBackend);
+handle!(Backend, Word);
 handle!(Event, RawEvent);
 
 thread_local! {
@@ -45,19 +45,37 @@ fn enter<T>(call: impl FnOnce() -> T) -> T {
 }
 
 impl Backend {
-    #[inline]
-    fn read(self) -> RawBackend {
-        // SAFETY: the backend is live.
-        unsafe { self.0.read() }
+    /// A backend in the engine's layout, which lives until [`Self::delete`].
+    pub fn new(guid: &'static [u8; 16], vtable: &BackendVtable, device: Device, context: *mut c_void) -> Self {
+        let slots = &engine().layout.backend;
+        let fields = [device.as_ptr() as Word, context as Word];
+        let words = [&[guid.as_ptr().cast()], &slots.arrange(vtable)[..slots.count], &fields].concat();
+        Self(NonNull::from(Box::leak(words.into_boxed_slice())).cast())
+    }
+
+    /// # Safety
+    /// The backend must come from [`Self::new`], and may not be used afterwards.
+    pub unsafe fn delete(self) {
+        let words = std::ptr::slice_from_raw_parts_mut(self.as_ptr(), 1 + engine().layout.backend.count + 2);
+        // SAFETY: `new` leaked a box of that many words.
+        drop(unsafe { Box::from_raw(words) });
     }
 
     #[inline]
+    fn read(self) -> BackendFields {
+        // SAFETY: the fields follow the guid and the engine's vtable.
+        unsafe { self.0.add(1 + engine().layout.backend.count).cast().read() }
+    }
+
+    #[inline(always)]
     pub fn vtable(self) -> BackendVtable {
-        self.read().iface
+        // SAFETY: the backend is live, and its vtable follows the guid.
+        unsafe { engine().layout.backend.read(self.as_ptr().add(1)) }
     }
 
     pub fn guid(self) -> *mut [u8; 16] {
-        self.read().guid
+        // SAFETY: the backend is live, and starts with this.
+        unsafe { self.0.cast().read() }
     }
 
     pub fn context(self) -> *mut c_void {

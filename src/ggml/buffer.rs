@@ -1,8 +1,6 @@
 //! A handle on a `ggml_backend_buffer`. These calls go straight to the backend: they wait for nothing.
 
-use super::buffer_type::Word;
-use super::layout::BUFFER_SLOTS;
-use super::raw::{BufferFields, BufferVtable, STATUS_SUCCESS, Status, USAGE_ANY, Usage};
+use super::raw::{BufferFields, BufferVtable, STATUS_SUCCESS, Status, USAGE_ANY, Usage, Word};
 use super::watch::calls;
 use super::{BufferType, Direction, Rows, Tensor, Transfer, engine};
 use crate::os::process;
@@ -26,45 +24,36 @@ impl Buffer {
     /// It comes from `malloc`, as stock's does through `new`, so either side can free the other's.
     ///
     /// # Safety
-    /// `vtable` must point at a buffer vtable of the engine's layout, or at a longer one.
-    pub unsafe fn with_engine_vtable(
-        buft: BufferType,
-        vtable: *const BufferVtable,
-        context: *mut c_void,
-        size: usize,
-    ) -> Self {
+    /// `vtable` must point at a buffer vtable of the engine's layout.
+    pub unsafe fn with_engine_vtable(buft: BufferType, vtable: *const Word, context: *mut c_void, size: usize) -> Self {
         super::engine::announce();
-        let slots = engine().layout.buffer_slots;
+        let slots = engine().layout.buffer.count;
         // SAFETY: the allocation has room for the slots and the fields, and `vtable` has that many slots.
         unsafe {
             let memory = process::malloc(slots * size_of::<Word>() + size_of::<BufferFields>());
             let buffer =
                 Self(NonNull::new(memory.cast()).unwrap_or_else(|| fatal!("out of memory for a buffer's header")));
-            buffer.as_ptr().copy_from_nonoverlapping(vtable.cast(), slots);
+            buffer.as_ptr().copy_from_nonoverlapping(vtable, slots);
             buffer.fields().write(BufferFields { buft, context, size, usage: USAGE_ANY });
             buffer
         }
     }
 
     pub(crate) fn new(buft: BufferType, vtable: &BufferVtable, context: *mut c_void, size: usize) -> Self {
-        // SAFETY: `BufferVtable` has every slot of every layout.
-        unsafe { Self::with_engine_vtable(buft, vtable, context, size) }
+        // SAFETY: the words are the vtable in the engine's layout.
+        unsafe { Self::with_engine_vtable(buft, engine().layout.buffer.arrange(vtable).as_ptr(), context, size) }
     }
 
     /// The buffer's vtable, with NULL for the slots that the engine lacks.
-    #[inline]
+    #[inline(always)]
     pub fn vtable(self) -> BufferVtable {
-        let present = engine().layout.buffer_slots;
-        // SAFETY: the engine's slots are the leading ones of `BufferVtable`, each NULL or a function of its type.
-        unsafe {
-            let slots = std::array::from_fn(|at| if at < present { self.0.add(at).read() } else { std::ptr::null() });
-            std::mem::transmute::<[Word; BUFFER_SLOTS], BufferVtable>(slots)
-        }
+        // SAFETY: the buffer is live, and starts with its vtable.
+        unsafe { engine().layout.buffer.read(self.as_ptr()) }
     }
 
     #[inline]
     fn fields(self) -> *mut BufferFields {
-        self.as_ptr().wrapping_add(engine().layout.buffer_slots).cast()
+        self.as_ptr().wrapping_add(engine().layout.buffer.count).cast()
     }
 
     #[inline]
@@ -125,7 +114,7 @@ impl Buffer {
     }
 
     pub fn is_meta(self) -> bool {
-        (engine().symbols.ggml_backend_buffer_is_meta)(self)
+        engine().symbols.ggml_backend_buffer_is_meta.is_some_and(|is_meta| is_meta(self))
     }
 
     /// The first address; NULL for a buffer that is empty or only holds others.
@@ -212,7 +201,7 @@ impl Buffer {
         try_call!(self.free_buffer());
         // SAFETY: the header is live, and every method accepts NULL slots with a zero size.
         unsafe {
-            self.as_ptr().write_bytes(0, engine().layout.buffer_slots);
+            self.as_ptr().write_bytes(0, engine().layout.buffer.count);
             (*self.fields()).size = 0;
         }
     }

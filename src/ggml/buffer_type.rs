@@ -1,48 +1,33 @@
 //! A handle on a `ggml_backend_buffer_type`.
 
 use super::family::Family;
-use super::layout::BUFFER_TYPE_SLOTS;
-use super::raw::{BufferTypeFields, BufferTypeVtable, BufferVtable};
+use super::raw::{BufferTypeFields, BufferTypeVtable, BufferVtable, Word};
 use super::{Buffer, Device, Holder, Tensor, engine};
 use crate::ensure;
 use std::ffi::{c_char, c_int, c_void};
 use std::fmt;
 use std::ptr::{NonNull, null_mut};
 
-/// A slot of a vtable, whatever its type.
-pub(super) type Word = *const ();
-
 handle!(BufferType, Word);
 
 impl BufferType {
     /// A buffer type in the engine's layout. Like those of ggml's backends, it lives as long as the process.
     pub fn leak(vtable: BufferTypeVtable, device: Option<Device>, context: *mut c_void) -> Self {
-        let layout = &engine().layout;
-        // SAFETY: the vtable is `repr(C)` and holds only nullable function pointers.
-        let slots = unsafe { std::mem::transmute::<BufferTypeVtable, [Word; BUFFER_TYPE_SLOTS]>(vtable) };
-        let mut words: Vec<Word> = vec![std::ptr::null(); layout.buffer_type_slots];
-        for (slot, position) in slots.into_iter().zip(layout.buffer_type_positions) {
-            if let Some(position) = position {
-                words[usize::from(position)] = slot;
-            }
-        }
+        let slots = &engine().layout.buffer_type;
+        let mut words = slots.arrange(&vtable)[..slots.count].to_vec();
         words.extend([device.map_or(null_mut(), Device::as_ptr) as Word, context as Word]);
         Self(NonNull::from(words.leak()).cast())
     }
 
-    #[inline]
+    #[inline(always)]
     fn vtable(self) -> BufferTypeVtable {
-        let positions = &engine().layout.buffer_type_positions;
-        // SAFETY: the layout says where the engine keeps each slot, and each slot is NULL or a function of its type.
-        unsafe {
-            let slots = positions.map(|at| at.map_or(std::ptr::null(), |at| self.0.add(at.into()).read()));
-            std::mem::transmute::<[Word; BUFFER_TYPE_SLOTS], BufferTypeVtable>(slots)
-        }
+        // SAFETY: the buffer type is live, and starts with its vtable.
+        unsafe { engine().layout.buffer_type.read(self.as_ptr()) }
     }
 
     fn fields(self) -> BufferTypeFields {
         // SAFETY: the fields follow the engine's vtable.
-        unsafe { self.0.add(engine().layout.buffer_type_slots).cast().read() }
+        unsafe { self.0.add(engine().layout.buffer_type.count).cast().read() }
     }
 
     pub fn device(self) -> Option<Device> {

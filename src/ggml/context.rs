@@ -39,7 +39,7 @@ impl Context {
         let symbols = &engine().symbols;
         let allocate = symbols.ggml_backend_meta_alloc_ctx_tensors_from_buft?;
         // SAFETY: the function gets a live context and a meta buffer type.
-        (symbols.ggml_backend_buft_is_meta)(buft).then(|| unsafe { allocate(self, buft) })
+        symbols.ggml_backend_buft_is_meta?(buft).then(|| unsafe { allocate(self, buft) })
     }
 
     /// A new tensor with the type and the element counts of `like`.

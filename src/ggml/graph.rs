@@ -1,8 +1,9 @@
 //! A handle on a `ggml_cgraph`, and graphs that are slices of one.
 
-use super::Tensor;
 use super::raw::{HashSet, RawGraph};
+use super::{Tensor, engine};
 use std::ffi::c_int;
+use std::mem::{MaybeUninit, offset_of};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -15,10 +16,19 @@ pub fn fresh_uids(count: u64) -> u64 {
 }
 
 impl Graph {
-    /// A copy of the graph's fields.
+    /// A copy of the graph's fields. Its uid is 0 in an engine whose graphs have none.
     pub fn header(self) -> RawGraph {
-        // SAFETY: the graph is live.
-        unsafe { self.0.read() }
+        let mut header = MaybeUninit::<RawGraph>::zeroed();
+        // SAFETY: the graph is live, and has every field ahead of the uid.
+        unsafe {
+            header.as_mut_ptr().cast::<u8>().copy_from(self.as_ptr().cast(), offset_of!(RawGraph, uid));
+            let uid = self.uid().map_or(0, |uid| uid.read());
+            RawGraph { uid, ..header.assume_init() }
+        }
+    }
+
+    fn uid(self) -> Option<*mut u64> {
+        engine().layout.has_graph_uid.then(|| self.as_ptr().wrapping_byte_add(offset_of!(RawGraph, uid)).cast())
     }
 
     pub fn nodes(self) -> impl ExactSizeIterator<Item = Tensor> + DoubleEndedIterator {
@@ -47,7 +57,7 @@ impl Graph {
 
     pub fn set_uid(self, uid: u64) {
         // SAFETY: the graph is live.
-        unsafe { (*self.as_ptr()).uid = uid }
+        self.uid().into_iter().for_each(|field| unsafe { field.write(uid) })
     }
 }
 

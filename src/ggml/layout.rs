@@ -1,125 +1,108 @@
-//! What differs between versions of ggml, as run-time data: one row per layout.
+//! What differs between versions of ggml, as run-time data. What all of them share is in [`super::raw`].
 //!
-//! A version string does not identify a layout, since ggml changes layouts without raising it. A row is recognised by
-//! the sizes of two vtables and by the functions that the engine has. What all rows share is in [`super::raw`].
+//! A version string does not identify a layout, since ggml changes layouts without raising it. Each field here is the
+//! answer to a question of its own, which [`super::recognise`] asks.
 
 #[cfg(test)]
 mod generated;
 
-use super::raw::{BufferTypeVtable, BufferVtable, RawTensor};
-use std::ffi::{CStr, c_int};
+use super::raw::{BackendVtable, BufferTypeVtable, BufferVtable, RawTensor, Vtable, Word};
+use std::ffi::c_int;
+use std::marker::PhantomData;
 
-const WORD: usize = size_of::<usize>();
-/// How many slots [`BufferTypeVtable`] has.
-pub const BUFFER_TYPE_SLOTS: usize = size_of::<BufferTypeVtable>() / WORD;
-/// How many slots [`BufferVtable`] has.
-pub const BUFFER_SLOTS: usize = size_of::<BufferVtable>() / WORD;
+/// The length of the longest vtable.
+pub const MOST_SLOTS: usize = 16;
 
-/// How many slots an engine's two vtables of varying length have.
+/// Slots that came to a vtable together, and that an engine has all or none of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vtables {
-    pub buffer_type: usize,
-    pub buffer: usize,
+pub enum Group {
+    /// Transfers of several rows.
+    Rows,
+    /// Calls on a list of tensors.
+    Lists,
 }
 
-impl Vtables {
-    pub fn of_bytes(buffer_type: usize, buffer: usize) -> Self {
-        Self { buffer_type: buffer_type / WORD, buffer: buffer / WORD }
+impl Group {
+    fn of(slot: &str) -> Option<Self> {
+        if slot.contains("_2d") { Some(Self::Rows) } else { slot.ends_with("_n").then_some(Self::Lists) }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    /// The oldest version of ggml that has been seen to have this layout.
-    pub name: &'static str,
-    /// `GGML_BACKEND_API_VERSION`.
-    pub api_version: c_int,
-    /// Functions of the tensor core or the meta backend that such an engine has. They tell it from the rows below with
-    /// the same vtables, and include each optional one of [`super::symbols`] that it needs.
-    pub markers: &'static [&'static CStr],
-    /// Where the engine keeps each slot of [`BufferTypeVtable`], if it has the slot.
-    pub buffer_type_positions: [Option<u8>; BUFFER_TYPE_SLOTS],
-    pub buffer_type_slots: usize,
-    /// The engine's buffer vtable is this many leading slots of [`BufferVtable`].
-    pub buffer_slots: usize,
-    /// The ops that follow `GLU`. `ggml_op_name` has no bounds check, so the table must know where to stop.
-    pub ops_after_glu: &'static [&'static str],
-    /// The ops that stock's scheduler does not place with their weights.
-    pub ops_apart_from_weights: &'static [&'static str],
-    /// Backends pad only the results of the ops that `ggml_op_alloc_size_may_expand` lists.
-    pub padding_is_declared: bool,
-    /// It is the scheduler, not a copy callback of the engine's, that uploads only the experts that a batch selects.
-    pub scheduler_selects_experts: bool,
+/// Where an engine keeps each slot of `V`: those that it has lie in `V`'s order.
+#[derive(Clone, Copy)]
+pub struct Slots<V> {
+    positions: [Option<u8>; MOST_SLOTS],
+    pub count: usize,
+    vtable: PhantomData<V>,
 }
 
-const WITH_LIST_SLOTS: [Option<u8>; BUFFER_TYPE_SLOTS] =
-    [Some(0), Some(1), Some(2), Some(3), Some(4), Some(5), Some(6), Some(7)];
-const WITHOUT_LIST_SLOTS: [Option<u8>; BUFFER_TYPE_SLOTS] =
-    [Some(0), Some(1), None, Some(2), Some(3), Some(4), None, Some(5)];
-
-// Each row says how it differs from the one before.
-const V0_12: Layout = Layout {
-    name: "0.12",
-    api_version: 2,
-    markers: &[c"ggml_backend_meta_alloc_ctx_tensors_from_buft"],
-    buffer_type_positions: WITHOUT_LIST_SLOTS,
-    buffer_type_slots: 6,
-    buffer_slots: 11,
-    ops_after_glu: &[],
-    ops_apart_from_weights: &["ROPE"],
-    padding_is_declared: false,
-    scheduler_selects_experts: true,
-};
-const V0_19: Layout = Layout {
-    name: "0.19",
-    markers: &[c"ggml_backend_meta_alloc_ctx_tensors_from_buft", c"ggml_build_forward_order"],
-    ops_apart_from_weights: &["ROPE", "FLASH_ATTN_EXT"],
-    ..V0_12
-};
-const V0_24: Layout = Layout {
-    name: "0.24",
-    markers: &[c"ggml_backend_meta_alloc_ctx_tensors_from_buft", c"ggml_backend_meta_buffer_set_usage"],
-    padding_is_declared: true,
-    ..V0_19
-};
-const V0_26: Layout = Layout {
-    name: "0.26",
-    api_version: 3,
-    markers: &[c"ggml_backend_meta_buffer_set_usage"],
-    buffer_type_positions: WITH_LIST_SLOTS,
-    buffer_type_slots: 8,
-    ..V0_24
-};
-const V1_0_0: Layout = Layout {
-    name: "1.0.0",
-    markers: &[c"ggml_backend_meta_buffer_set_usage", c"ggml_sleep", c"ggml_sigmoid_back"],
-    buffer_slots: 14,
-    ops_after_glu: &["SLEEP", "SIGMOID_BACK"],
-    scheduler_selects_experts: false,
-    ..V0_26
-};
-
-/// Newest first: the first row that fits is the engine's.
-const LAYOUTS: &[Layout] = &[V1_0_0, V0_26, V0_24, V0_19, V0_12];
-
-impl Layout {
-    /// The layout of an engine with these vtables, and the functions for which `has` holds. Fails with what is amiss.
-    pub fn recognise(vtables: Vtables, has: impl Fn(&CStr) -> bool) -> Result<Self, String> {
-        let Vtables { buffer_type, buffer } = vtables;
-        let mut amiss = format!("its buffer types have {buffer_type} slots and its buffers {buffer}");
-        for layout in LAYOUTS.iter().filter(|row| (row.buffer_type_slots, row.buffer_slots) == (buffer_type, buffer)) {
-            match layout.markers.iter().find(|marker| !has(marker)) {
-                Some(marker) => amiss = format!("it lacks {}", marker.to_string_lossy()),
-                None => return Ok(*layout),
+impl<V: Vtable> Slots<V> {
+    pub fn with(groups: &[Group]) -> Self {
+        let mut slots = Self { positions: [None; MOST_SLOTS], count: 0, vtable: PhantomData };
+        for (index, slot) in V::SLOTS.iter().enumerate() {
+            if Group::of(slot).is_none_or(|group| groups.contains(&group)) {
+                slots.positions[index] = Some(slots.count as u8);
+                slots.count += 1;
             }
         }
-        Err(amiss)
+        slots
     }
 
-    /// The range of versions, for messages.
-    pub fn known() -> String {
-        format!("{} to {}", LAYOUTS[LAYOUTS.len() - 1].name, LAYOUTS[0].name)
+    /// The slots of a vtable of that length.
+    pub fn counting(count: usize) -> Result<Self, String> {
+        let choices: [&[Group]; 4] = [&[], &[Group::Rows], &[Group::Lists], &[Group::Rows, Group::Lists]];
+        let fitting = choices.into_iter().map(Self::with).find(|slots| slots.count == count);
+        fitting.ok_or_else(|| format!("its {} has {count} slots", V::TITLE))
     }
+
+    /// The name and the position of each slot that the engine has.
+    pub fn present(&self) -> impl Iterator<Item = (&'static str, usize)> + use<V> {
+        V::SLOTS.iter().zip(self.positions).filter_map(|(&slot, position)| Some((slot, position?.into())))
+    }
+
+    pub fn has(&self, group: Group) -> bool {
+        self.present().any(|(slot, _)| Group::of(slot) == Some(group))
+    }
+
+    /// The vtable at `first`, with NULL for the slots that the engine lacks.
+    ///
+    /// # Safety
+    /// `first` must point at such a vtable of the engine's.
+    #[inline(always)]
+    pub unsafe fn read(&self, first: *const Word) -> V {
+        // SAFETY: the vtable has a word at each position, which is NULL or a function of its slot's type. `V` is such
+        // words, and no more than there are here.
+        unsafe {
+            std::mem::transmute_copy(&self.positions.map(|at| at.map_or(std::ptr::null(), |at| *first.add(at.into()))))
+        }
+    }
+
+    /// `vtable` as the engine lays it out, in the first [`Self::count`] words.
+    pub fn arrange(&self, vtable: &V) -> [Word; MOST_SLOTS] {
+        // SAFETY: `V` is one word for each slot.
+        let slots = unsafe { std::slice::from_raw_parts(std::ptr::from_ref(vtable).cast::<Word>(), V::SLOTS.len()) };
+        let mut words = [std::ptr::null(); MOST_SLOTS];
+        for (&slot, position) in slots.iter().zip(self.positions) {
+            position.into_iter().for_each(|position| words[usize::from(position)] = slot);
+        }
+        words
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub buffer_type: Slots<BufferTypeVtable>,
+    pub buffer: Slots<BufferVtable>,
+    pub backend: Slots<BackendVtable>,
+    pub tensor: TensorLayout,
+    /// `GGML_BACKEND_API_VERSION`.
+    pub api_version: c_int,
+    /// A graph ends in its uid.
+    pub has_graph_uid: bool,
+    /// The flag without which a backend skips a node, or 0 if it computes every node.
+    pub compute_flag: i32,
+    /// It is the scheduler, not a copy callback of the engine's, that uploads only the experts that a batch selects.
+    pub scheduler_selects_experts: bool,
 }
 
 /// What follows a tensor's name.
@@ -154,31 +137,19 @@ mod tests {
         assert_eq!(TensorLayout::from_overhead(200), None);
     }
 
-    fn recognise(layout: &Layout, has: impl Fn(&CStr) -> bool) -> Result<&'static str, String> {
-        let vtables = Vtables { buffer_type: layout.buffer_type_slots, buffer: layout.buffer_slots };
-        Layout::recognise(vtables, has).map(|found| found.name)
+    #[test]
+    fn slots_close_up_where_a_group_is_missing() {
+        let clear = |count| Slots::<BufferVtable>::counting(count).unwrap().present().find(|slot| slot.0 == "clear");
+        assert_eq!([9, 11, 12, 14].map(|count| clear(count).unwrap().1), [7, 9, 7, 9]);
+        assert_eq!(Slots::<BufferVtable>::counting(15).err().unwrap(), "its buffer interface has 15 slots");
     }
 
     #[test]
-    fn no_row_hides_another() {
-        for layout in LAYOUTS {
-            assert_eq!(recognise(layout, |name| layout.markers.contains(&name)), Ok(layout.name));
-        }
-    }
-
-    #[test]
-    fn a_row_places_each_of_its_buffer_type_slots_once() {
-        for layout in LAYOUTS {
-            let mut positions: Vec<_> = layout.buffer_type_positions.into_iter().flatten().map(usize::from).collect();
-            positions.sort();
-            assert!(positions.into_iter().eq(0..layout.buffer_type_slots), "{}", layout.name);
-        }
-    }
-
-    #[test]
-    fn an_unknown_layout_is_described() {
-        let longer = Layout { buffer_slots: 15, ..V1_0_0 };
-        assert_eq!(recognise(&longer, |_| true).unwrap_err(), "its buffer types have 8 slots and its buffers 15");
-        assert_eq!(recognise(&V1_0_0, |name| name != c"ggml_sleep").unwrap_err(), "it lacks ggml_sleep");
+    fn a_vtable_loses_only_the_slots_that_the_engine_lacks() {
+        let words: [Word; 16] = std::array::from_fn(|at| std::ptr::without_provenance(at + 1));
+        let (all, old) = (Slots::<BackendVtable>::with(&[Group::Rows]), Slots::with(&[]));
+        // SAFETY: each array has a word for every slot, and none of them is called.
+        let kept = unsafe { old.read(old.arrange(&all.read(words.as_ptr())).as_ptr()) };
+        assert_eq!(all.arrange(&kept).map(Word::addr), [1, 2, 3, 4, 0, 0, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16]);
     }
 }

@@ -72,6 +72,7 @@ trait Checked: Sized {
 impl Checked for usize {}
 impl Checked for u8 {}
 
+pub mod attached;
 mod backend;
 mod buffer;
 mod buffer_type;
@@ -85,8 +86,10 @@ pub mod llama;
 mod numbering;
 pub mod once;
 pub mod ops;
+pub mod others;
 mod pool;
 pub mod raw;
+mod recognise;
 mod replica;
 pub mod report;
 pub mod settings;
@@ -96,6 +99,7 @@ pub mod summary;
 pub mod symbols;
 mod tensor;
 mod transfer;
+mod users;
 pub mod watch;
 
 pub use backend::{Backend, Event, backend_calls, inside_backend};
@@ -103,9 +107,7 @@ pub use buffer::{Buffer, span_at};
 pub use buffer_type::BufferType;
 pub use context::Context;
 pub use device::{Device, Holder, Registry};
-pub use engine::{
-    Attachment, NO_GGML, attach, engine, explain_hand_over, judge_all, recognised, verdict, warn_of_other_ggmls,
-};
+pub use engine::{NO_GGML, engine, explain_hand_over, judge, judge_all, recognised, verdict};
 pub use graph::{Graph, fresh_uids};
 pub use numbering::Numbering;
 pub use pool::TensorPool;

@@ -24,7 +24,7 @@ pub struct TensorPool {
 impl TensorPool {
     /// Tensor number `index`, with every field zero.
     pub fn blank(&mut self, index: usize) -> Tensor {
-        let size = engine().tensor.size;
+        let size = engine().layout.tensor.size;
         while self.tensors.len() <= index {
             let units = size.div_ceil(size_of::<Unit>());
             self.blocks.push(vec![Cell::default(); units * self.tensors.len().max(FIRST_BLOCK)].into());

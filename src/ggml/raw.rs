@@ -1,7 +1,7 @@
 //! ggml's structures and constants as C lays them out.
 //!
-//! What differs between versions is not here but in [`super::layout`]: the two buffer vtables below list every
-//! slot that any known version has, and a tensor ends where its name begins.
+//! What differs between versions is not here but in [`super::layout`]: the vtables below list every slot that any
+//! known version has, a tensor ends where its name begins, and a graph may end before its uid.
 
 use super::{Backend, Buffer, BufferType, Device, Event, Graph, Registry, Tensor};
 use std::ffi::{c_char, c_int, c_void};
@@ -91,23 +91,35 @@ pub struct InitParams {
     pub no_alloc: bool,
 }
 
+/// A slot of a vtable, whatever its type.
+pub type Word = *const ();
+
+/// # Safety
+/// The type must be one nullable function pointer for each of [`Self::SLOTS`], in that order.
+pub unsafe trait Vtable: Copy {
+    /// What a message calls it.
+    const TITLE: &str;
+    const SLOTS: &[&str];
+}
+
 /// Declares a vtable. Every slot may be NULL, and may unwind with a C++ exception.
 macro_rules! vtable {
-    ($name:ident { $($slot:ident: fn($($arg:ty),*) $(-> $ret:ty)?,)* }) => {
+    ($name:ident, $title:literal { $($slot:ident: fn($($arg:ty),*) $(-> $ret:ty)?,)* }) => {
         #[derive(Clone, Copy, Default)]
         #[repr(C)]
         pub struct $name {
             $(pub $slot: Option<unsafe extern "C-unwind" fn($($arg),*) $(-> $ret)?>,)*
         }
 
-        #[cfg(test)]
-        impl $name {
-            pub const SLOTS: &[&str] = &[$(stringify!($slot)),*];
+        // SAFETY: the structure above is made of just those.
+        unsafe impl Vtable for $name {
+            const TITLE: &str = $title;
+            const SLOTS: &[&str] = &[$(stringify!($slot)),*];
         }
     };
 }
 
-vtable!(BufferTypeVtable {
+vtable!(BufferTypeVtable, "buffer type interface" {
     get_name: fn(BufferType) -> *const c_char,
     alloc_buffer: fn(BufferType, usize) -> Option<Buffer>,
     alloc_buffer_n: fn(BufferType, *const Tensor, c_int) -> Option<Buffer>,
@@ -125,7 +137,7 @@ pub struct BufferTypeFields {
     pub context: *mut c_void,
 }
 
-vtable!(BufferVtable {
+vtable!(BufferVtable, "buffer interface" {
     free_buffer: fn(Buffer),
     get_base: fn(Buffer) -> *mut u8,
     init_tensor: fn(Buffer, Tensor) -> Status,
@@ -157,7 +169,7 @@ pub struct OptimizeParams {
     pub user_data: *mut c_void,
 }
 
-vtable!(BackendVtable {
+vtable!(BackendVtable, "backend interface" {
     get_name: fn(Backend) -> *const c_char,
     free: fn(Backend),
     set_tensor_async: fn(Backend, Tensor, *mut u8, usize, usize),
@@ -176,10 +188,9 @@ vtable!(BackendVtable {
     graph_optimize: fn(Backend, Graph, *mut OptimizeParams),
 });
 
+/// What follows the vtable in a backend. Ahead of the vtable is the address of its guid.
 #[repr(C)]
-pub struct RawBackend {
-    pub guid: *mut [u8; 16],
-    pub iface: BackendVtable,
+pub struct BackendFields {
     pub device: Option<Device>,
     pub context: *mut c_void,
 }
@@ -212,7 +223,7 @@ pub struct DeviceProps {
     pub caps: DeviceCaps,
 }
 
-vtable!(DeviceVtable {
+vtable!(DeviceVtable, "device interface" {
     get_name: fn(Device) -> *const c_char,
     get_description: fn(Device) -> *const c_char,
     get_memory: fn(Device, *mut usize, *mut usize),
@@ -237,7 +248,7 @@ pub struct RawDevice {
     pub context: *mut c_void,
 }
 
-vtable!(RegistryVtable {
+vtable!(RegistryVtable, "registry interface" {
     get_name: fn(Registry) -> *const c_char,
     get_device_count: fn(Registry) -> usize,
     get_device: fn(Registry, usize) -> Option<Device>,

@@ -67,7 +67,7 @@ impl Replica {
     fn copy(&mut self, original: Tensor) -> Tensor {
         let tensor = self.pool.blank(self.tensors.len());
         // SAFETY: both are whole tensors of the engine's size, and the pool's was just handed out.
-        unsafe { tensor.as_ptr().cast::<u8>().copy_from(original.as_ptr().cast(), engine().tensor.size) };
+        unsafe { tensor.as_ptr().cast::<u8>().copy_from(original.as_ptr().cast(), engine().layout.tensor.size) };
         self.tensors.push(tensor);
         tensor
     }

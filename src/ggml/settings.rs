@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub fn entries() -> Vec<Entry> {
     let mut variables = catalog::environment();
-    let ops = recognised().map(|engine| engine.op_names()).unwrap_or_else(|_| {
+    let ops = recognised().map(|engine| engine.ops.names.clone()).unwrap_or_else(|_| {
         // Only an engine can tell whether these are ops.
         variables.remove("FERRY_SIM_REFUSE");
         Vec::new()

@@ -3,7 +3,7 @@
 //! Engines rebuild the same graph again and again, so the common question is whether a graph still equals one that
 //! was read before. [`Snapshot::matches`] answers it in one pass, without building anything.
 
-use super::raw::{FLAG_COMPUTE, FLAG_INPUT, FLAG_OUTPUT, MAX_SRC, RawTensor};
+use super::raw::{FLAG_INPUT, FLAG_OUTPUT, MAX_SRC, RawTensor};
 use super::{Buffer, Numbering, Tensor};
 use crate::plan::graph::{self as plan, Geometry, Shape, ShapeId, Signature, Source, Storage, TensorId, Wishes};
 use rustc_hash::FxHashMap;
@@ -167,7 +167,7 @@ impl Shapes {
                 quantized: tensor.is_quantized(),
                 input: signature.flags & FLAG_INPUT != 0,
                 output: signature.flags & FLAG_OUTPUT != 0,
-                computed: signature.flags & FLAG_COMPUTE != 0,
+                computed: tensor.is_computed(),
             });
             ShapeId::new(self.list.len() - 1)
         })

@@ -4,9 +4,8 @@
 //! They are looked up on first use or, in an engine built through CMake, handed over by its shim.
 
 use super::raw::{InitParams, Op, Usage};
-use super::{Buffer, BufferType, Context, Graph, Tensor};
-use crate::os::fork::Lock;
-use crate::os::library::{self, Library};
+use super::{Buffer, BufferType, Context, Graph, Tensor, attached, stock, users};
+use crate::os::library::Library;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
@@ -55,34 +54,29 @@ symbols! {
         ggml_graph_overhead_custom: extern "C" fn(usize, bool) -> usize,
         ggml_new_graph_custom: extern "C-unwind" fn(Context, usize, bool) -> Graph,
         ggml_graph_add_node: extern "C-unwind" fn(Graph, Tensor),
-        ggml_backend_buffer_is_meta: extern "C" fn(Buffer) -> bool,
-        ggml_backend_buft_is_meta: extern "C" fn(BufferType) -> bool,
+        ggml_new_tensor_1d: extern "C-unwind" fn(Context, c_int, i64) -> Tensor,
+        ggml_build_forward_expand: extern "C-unwind" fn(Graph, Tensor),
     }
     optional {
+        ggml_backend_buffer_is_meta: extern "C" fn(Buffer) -> bool,
+        ggml_backend_buft_is_meta: extern "C" fn(BufferType) -> bool,
         ggml_backend_meta_buffer_set_usage: unsafe extern "C-unwind" fn(Buffer, Usage),
         ggml_backend_meta_alloc_ctx_tensors_from_buft:
             unsafe extern "C-unwind" fn(Context, BufferType) -> Option<Buffer>,
     }
 }
 
-static ATTACHED: Lock<Vec<(CString, usize)>> = Lock::new(Vec::new());
-
-/// Makes a function of a statically linked engine known under `name`.
-pub fn attach(name: &CStr, address: NonNull<c_void>) {
-    ATTACHED.lock().push((name.to_owned(), address.as_ptr().expose_provenance()));
-}
-
 /// The address of one of the engine's functions, as the engine's own backends would bind it.
 pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
-    if let Some(&(_, address)) = ATTACHED.lock().iter().find(|(attached, _)| attached.as_c_str() == name) {
-        return NonNull::new(std::ptr::with_exposed_provenance_mut(address));
-    }
-    library::find_global(name).or_else(|| {
-        // An engine that was opened privately, as ctypes does, is outside the global scope.
-        let library = Library::defining(name).next()?;
-        // Left open, it keeps the address alive.
-        std::mem::ManuallyDrop::new(library).find(name)
-    })
+    // An engine that was opened privately, as ctypes does, is outside the global scope, and another may be in it.
+    let in_engine = |library: Library| {
+        let function = library.find(name)?;
+        let holder = Library::holding(function.as_ptr());
+        let ggml = holder.as_ref().and_then(users::ggml_of);
+        // Left open, the holder keeps the address alive.
+        ggml.is_none_or(|ggml| Some(&ggml) == stock::library()).then(|| std::mem::forget(holder)).and(Some(function))
+    };
+    attached::symbol(name).or_else(|| Library::all().find_map(in_engine))
 }
 
 /// A ggml's own word for its version, given the way to find its functions.

@@ -60,6 +60,12 @@ impl Tensor {
         span_at(self.storage(), self.data(), self.nbytes() as u64)
     }
 
+    /// Whether a backend that is given this node computes it.
+    pub fn is_computed(self) -> bool {
+        let flag = engine().layout.compute_flag;
+        self.peek(|raw| raw.flags & flag == flag)
+    }
+
     pub fn is_quantized(self) -> bool {
         // SAFETY: a live tensor has a valid type.
         unsafe { (engine().symbols.ggml_is_quantized)(self.peek(|raw| raw.ty)) }
@@ -124,7 +130,7 @@ impl Tensor {
     /// Writes to the padding behind `extra`, which only a comparison of whole tensors sees.
     pub(super) fn stamp(self, value: u64) {
         let padding = self.extra_field().wrapping_add(1).cast::<u64>();
-        if padding.addr() + size_of::<u64>() <= self.as_ptr().addr() + engine().tensor.size {
+        if padding.addr() + size_of::<u64>() <= self.as_ptr().addr() + engine().layout.tensor.size {
             // SAFETY: these bytes lie inside the tensor.
             unsafe { padding.write_unaligned(value) }
         }
@@ -132,7 +138,7 @@ impl Tensor {
 
     /// It follows the name.
     fn extra_field(self) -> *mut usize {
-        self.name_field().wrapping_add(engine().tensor.name_bytes).cast()
+        self.name_field().wrapping_add(engine().layout.tensor.name_bytes).cast()
     }
 
     /// Places an unallocated tensor at `address`, inside `buffer`.
@@ -166,7 +172,7 @@ impl Tensor {
     /// Hands the name's bytes to `read`, which must not call out of Ferry.
     pub fn with_name<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
         // SAFETY: the name follows the fields of `RawTensor` and has this many bytes.
-        let field = unsafe { std::slice::from_raw_parts(self.name_field(), engine().tensor.name_bytes) };
+        let field = unsafe { std::slice::from_raw_parts(self.name_field(), engine().layout.tensor.name_bytes) };
         read(CStr::from_bytes_until_nul(field).map_or(field, CStr::to_bytes))
     }
 
@@ -178,7 +184,7 @@ impl Tensor {
     /// Sets the name to `parts` joined, cut to fit. No part may be this tensor's own name.
     pub fn set_name(self, parts: &[&[u8]]) {
         // SAFETY: as for `with_name`, and no part overlaps the field.
-        let field = unsafe { std::slice::from_raw_parts_mut(self.name_field(), engine().tensor.name_bytes) };
+        let field = unsafe { std::slice::from_raw_parts_mut(self.name_field(), engine().layout.tensor.name_bytes) };
         field.fill(0);
         let room = field.len() - 1;
         for (slot, &byte) in field[..room].iter_mut().zip(parts.iter().copied().flatten()) {

@@ -4,15 +4,38 @@ use libloading::os::unix;
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSymbol};
 use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::fs::File;
+use std::io;
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
-/// A library that was loaded already. It stays loaded while this lives.
+/// A library that was loaded already, or the program. It stays loaded while this lives.
+#[derive(Clone)]
 pub struct Library {
-    handle: unix::Library,
+    handle: Arc<unix::Library>,
+    /// As the loader has it, which is empty for the program.
     path: PathBuf,
+}
+
+impl PartialEq for Library {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}
+
+/// Where the loader has put a library.
+#[derive(Default)]
+pub(super) struct Image {
+    pub base: usize,
+    pub dynamic: Option<usize>,
+    pub code: Range<usize>,
+    /// The pages that it made read-only once it had written them.
+    pub sealed: Range<usize>,
 }
 
 impl Library {
@@ -20,30 +43,62 @@ impl Library {
     pub fn open(path: PathBuf) -> Option<Self> {
         // SAFETY: with `RTLD_NOLOAD` nothing is loaded, so no constructor runs.
         let handle = unsafe { unix::Library::open(Some(&path), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()?;
-        Some(Self { handle, path })
+        Some(Self { handle: handle.into(), path })
+    }
+
+    /// Its names are those of the process's global scope. `RTLD_DEFAULT` would also search the caller's own group, and so
+    /// find Ferry's exports in a Ferry that stock loaded as a backend.
+    pub fn program() -> Self {
+        Self { handle: unix::Library::this().into(), path: PathBuf::new() }
+    }
+
+    /// The library that this code is in. `None` if that is the program.
+    pub fn ferry() -> Option<Self> {
+        Self::holding(Self::ferry as *const c_void)
+    }
+
+    /// The program, and then the libraries in load order. They may be outside the global scope, as with ctypes, and may
+    /// have any file name, as in a repaired wheel.
+    pub fn all() -> impl Iterator<Item = Self> {
+        // The loader holds a lock while it lists them, so they are opened only afterwards.
+        let mut paths = Vec::new();
+        visit_loaded(&mut |_, path| paths.extend(Some(path.to_owned()).filter(|path| path != Path::new(""))));
+        [Self::program()].into_iter().chain(paths.into_iter().filter_map(Self::open))
+    }
+
+    /// Loads the library's file again, for good and with statics of its own. The loader takes one file only once, so
+    /// this is a copy of it in memory.
+    pub fn load_copy(&self) -> io::Result<Self> {
+        // SAFETY: the call takes a C string, and returns a new descriptor or -1.
+        let mut copy = match unsafe { libc::memfd_create(c"libggml_ferry".as_ptr(), libc::MFD_CLOEXEC) } {
+            -1 => return Err(io::Error::last_os_error()),
+            // SAFETY: nothing else owns it.
+            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        };
+        io::copy(&mut File::open(&self.path)?, &mut copy)?;
+        // The loader also goes by this name, which is the copy's alone while the descriptor stays open.
+        let path = format!("/proc/self/fd/{}", copy.into_raw_fd());
+        if Self::open(path.clone().into()).is_some() {
+            return Err(io::Error::other("the program has closed a descriptor of Ferry's"));
+        }
+        Self::load(&path).cloned().map_err(io::Error::other)
     }
 
     /// Loads a library of the system's, for good.
     pub fn load(name: &str) -> Result<&'static Self, libloading::Error> {
-        // SAFETY: only drivers are loaded, whose initialisers may run at any time.
+        // SAFETY: only drivers and Ferry itself are loaded, whose initialisers may run at any time.
         let handle = unsafe { unix::Library::new(name) }?;
-        Ok(Box::leak(Box::new(Self { handle, path: name.into() })))
+        Ok(Box::leak(Box::new(Self { handle: handle.into(), path: name.into() })))
     }
 
     /// The library that `address` lies in. `None` for the program itself.
     pub fn holding(address: *const c_void) -> Option<Self> {
         let mut info = MaybeUninit::<libc::Dl_info>::uninit();
         // SAFETY: `dladdr` fills `info` when it succeeds, with a file name that lives as long as the library.
-        let path =
-            unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| path_at(info.assume_init().dli_fname)) };
+        let path = unsafe {
+            (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| path_at(info.assume_init().dli_fname).into())
+        };
         Self::open(path?)
-    }
-
-    /// The libraries that define `name`, in load order and with repeats. They may be outside the global scope, as with
-    /// ctypes, and may have any file name, as in a repaired wheel.
-    pub fn defining(name: &CStr) -> impl Iterator<Item = Self> {
-        let libraries = loaded_paths().into_iter().filter_map(Self::open);
-        libraries.filter_map(move |library| Self::holding(library.find(name)?.as_ptr()))
     }
 
     /// The address of `name` in this library or in one that it depends on.
@@ -70,31 +125,66 @@ impl Library {
     pub fn path(&self) -> &Path {
         &self.path
     }
+
+    /// The addresses of its instructions.
+    pub fn code(&self) -> Range<usize> {
+        self.image().code
+    }
+
+    pub(super) fn image(&self) -> Image {
+        let mut found = None;
+        visit_loaded(&mut |loaded, path| {
+            if path != self.path || found.is_some() {
+                return;
+            }
+            let image = found.insert(Image { base: loaded.dlpi_addr as usize, ..Image::default() });
+            // SAFETY: the loader has that many headers there.
+            for header in unsafe { std::slice::from_raw_parts(loaded.dlpi_phdr, loaded.dlpi_phnum.into()) } {
+                let start = image.base + header.p_vaddr as usize;
+                let end = start + header.p_memsz as usize;
+                match header.p_type {
+                    libc::PT_DYNAMIC => image.dynamic = Some(start),
+                    libc::PT_GNU_RELRO => image.sealed = start..end - end % super::pages::page_size(),
+                    libc::PT_LOAD if header.p_flags & libc::PF_X != 0 => {
+                        image.code = if image.code.is_empty() { start } else { image.code.start }..end
+                    }
+                    _ => {}
+                }
+            }
+        });
+        found.unwrap_or_default()
+    }
 }
 
-/// The address of `name` in the process's global scope. `RTLD_DEFAULT` would also search the caller's own group, and
-/// so find Ferry's exports in a Ferry that stock loaded as a backend.
-pub fn find_global(name: &CStr) -> Option<NonNull<c_void>> {
-    Library { handle: unix::Library::this(), path: PathBuf::new() }.find(name)
+/// How often a library has been loaded or unloaded.
+pub fn loads() -> u64 {
+    unsafe extern "C" fn read(first: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid entry, and `count` is the variable below.
+        unsafe { count.cast::<u64>().write((*first).dlpi_adds + (*first).dlpi_subs) };
+        1
+    }
+    let mut count = 0u64;
+    // SAFETY: `read` takes this variable, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(read), (&raw mut count).cast()) };
+    count
 }
 
 /// # Safety
-/// `path` must be a C string.
-unsafe fn path_at(path: *const libc::c_char) -> PathBuf {
-    // SAFETY: `path` is a C string, and is copied before this returns.
-    OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).into()
+/// `path` must be a C string that outlives `'a`.
+unsafe fn path_at<'a>(path: *const libc::c_char) -> &'a Path {
+    // SAFETY: `path` is such a string.
+    OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).as_ref()
 }
 
-/// In load order. The loader holds a lock while it lists them, so they are opened only afterwards.
-fn loaded_paths() -> Vec<PathBuf> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid entry, and `paths` is the list below.
-        unsafe { (*paths.cast::<Vec<PathBuf>>()).push(path_at((*info).dlpi_name)) };
+type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &Path);
+
+/// In load order, and under a lock of the loader's.
+fn visit_loaded(mut visit: Visit) {
+    unsafe extern "C" fn call(loaded: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid entry, and `visit` is the argument below.
+        unsafe { (*visit.cast::<Visit>())(&*loaded, path_at((*loaded).dlpi_name)) };
         0
     }
-    let mut paths: Vec<PathBuf> = Vec::new();
-    // SAFETY: `add` takes this list, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
-    paths.retain(|path| !path.as_os_str().is_empty());
-    paths
+    // SAFETY: `call` takes this argument, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
 }

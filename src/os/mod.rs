@@ -4,6 +4,7 @@
 pub mod amdgpu;
 pub mod catch;
 pub mod fork;
+pub mod imports;
 pub mod library;
 pub mod maps;
 pub mod notify;

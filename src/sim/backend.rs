@@ -7,7 +7,7 @@ use super::replay::Replays;
 use super::work::{End, Transfer, Work};
 use super::{asserts, engine, simulator};
 use crate::config::sim::Call;
-use crate::ggml::raw::{BackendVtable, RawBackend, RawEvent, STATUS_FAILED, STATUS_SUCCESS, Status};
+use crate::ggml::raw::{BackendVtable, RawEvent, STATUS_FAILED, STATUS_SUCCESS, Status};
 use crate::ggml::{Backend, Buffer, Device, Event, Graph, Rows, Tensor, watch};
 use crate::{ensure, error, fatal};
 use parking_lot::Mutex;
@@ -101,19 +101,17 @@ pub extern "C-unwind" fn open(device: Device, _params: *const c_char) -> Option<
         ..Default::default()
     };
     let context = Box::into_raw(Box::new(stream)).cast();
-    let raw = RawBackend { guid: (&raw const GUID).cast_mut(), iface, device: Some(device), context };
-    // SAFETY: a complete backend, which lives until `free`.
-    Some(unsafe { Backend::from_raw(Box::leak(Box::new(raw)).into()) })
+    Some(Backend::new(&GUID, &iface, device, context))
 }
 
 unsafe extern "C-unwind" fn free(backend: Backend) {
     let stream = Stream::of(backend);
     simulator().queues.close(stream.queue);
     stream.device.give_back(stream.scratch.get().copied().unwrap_or(0));
-    // SAFETY: both boxes are those of `open`, the caller is done with them, and no queued work is left to use `cpu`.
+    // SAFETY: `open` made both, the caller is done with them, and no queued work is left to use `cpu`.
     unsafe {
-        let raw = Box::from_raw(backend.as_ptr());
-        watch::hidden(|| Box::from_raw(raw.context.cast::<Stream>()).cpu.free());
+        watch::hidden(|| Box::from_raw(backend.context().cast::<Stream>()).cpu.free());
+        backend.delete();
     }
 }
 

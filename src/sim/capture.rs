@@ -89,7 +89,7 @@ impl Capture {
 fn copy_tensors(graph: Graph) -> (Vec<u128>, FxHashMap<Tensor, Tensor>) {
     let named = |node: Tensor| node.sources().into_iter().chain([node.view_src(), Some(node)]).flatten();
     let mut copies: FxHashMap<_, _> = graph.nodes().flat_map(named).map(|tensor| (tensor, tensor)).collect();
-    let size = engine().tensor.size;
+    let size = engine().layout.tensor.size;
     let words = size.div_ceil(size_of::<u128>());
     let mut storage = vec![0u128; copies.len() * words];
     let first = storage.as_mut_ptr();

@@ -2,7 +2,8 @@
 //! they are Ferry's where Ferry is in effect and stock's elsewhere.
 
 use crate::fatal;
-use crate::ggml::raw::{BufferFields, BufferVtable, DEVICE_CPU, DeviceType};
+use crate::ggml::layout::MOST_SLOTS;
+use crate::ggml::raw::{BufferFields, BufferVtable, DEVICE_CPU, DeviceType, Word};
 use crate::ggml::{Buffer, BufferType, Device, engine, symbols};
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
@@ -10,7 +11,7 @@ use std::sync::LazyLock;
 
 /// Each is looked up on first use.
 struct Functions {
-    buffer_init: LazyLock<unsafe extern "C-unwind" fn(BufferType, BufferVtable, *mut c_void, usize) -> Buffer>,
+    buffer_init: LazyLock<unsafe extern "C-unwind" fn(BufferType, [Word; MOST_SLOTS], *mut c_void, usize) -> Buffer>,
     buffer_from_ptr: LazyLock<unsafe extern "C-unwind" fn(*mut u8, usize) -> Buffer>,
     device_by_type: LazyLock<extern "C-unwind" fn(DeviceType) -> Option<Device>>,
 }
@@ -42,8 +43,8 @@ fn find(name: &CStr) -> NonNull<c_void> {
 /// # Safety
 /// The slots of `vtable` must be sound on a buffer with this `context` and `size`.
 pub unsafe fn new_buffer(buft: BufferType, vtable: BufferVtable, context: *mut c_void, size: usize) -> Buffer {
-    // SAFETY: the slots suit the context. An engine with fewer slots reads only the leading ones.
-    unsafe { (functions().buffer_init)(buft, vtable, context, size) }
+    // SAFETY: the slots suit the context. A vtable is passed in memory, where the engine reads only its own length.
+    unsafe { (functions().buffer_init)(buft, engine().layout.buffer.arrange(&vtable), context, size) }
 }
 
 /// A CPU buffer over `data`, relabelled the way GPU backends make their pinned buffers. Its context is `data`.
@@ -60,7 +61,7 @@ pub unsafe fn new_host_buffer(
     unsafe {
         let buffer = (functions().buffer_from_ptr)(data, size);
         buffer.as_ptr().write(free as *const ());
-        (*buffer.as_ptr().add(engine().layout.buffer_slots).cast::<BufferFields>()).buft = buft;
+        (*buffer.as_ptr().add(engine().layout.buffer.count).cast::<BufferFields>()).buft = buft;
         buffer
     }
 }

@@ -53,7 +53,7 @@ struct Simulator {
 
 impl Simulator {
     fn new(source: &mut Source) -> Self {
-        let op_names = ggml::engine().op_names();
+        let op_names = ggml::engine().ops.names.clone();
         let settings = SimSettings::read(source, &op_names);
         let registry = registry::leak();
         crate::driver::vendor::simulate(registry, &driver::SimDriver);

@@ -1,11 +1,10 @@
 //! The tensors that a graph's kernels touch.
 #![forbid(unsafe_code)]
 
-use crate::ggml::raw::FLAG_COMPUTE;
 use crate::ggml::{Graph, Tensor};
 
 pub fn kernels(graph: Graph) -> impl Iterator<Item = Tensor> {
-    graph.nodes().filter(|node| node.op().runs() && node.peek(|raw| raw.flags & FLAG_COMPUTE != 0) && node.nbytes() > 0)
+    graph.nodes().filter(|node| node.op().runs() && node.is_computed() && node.nbytes() > 0)
 }
 
 /// Each kernel with each of its sources that has bytes, and with itself.

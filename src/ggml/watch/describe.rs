@@ -1,7 +1,7 @@
 //! Turns tensors, graphs and host pointers into the accesses that they stand for.
 
 use super::{PURPOSE, state};
-use crate::ggml::raw::{FLAG_COMPUTE, USAGE_WEIGHTS};
+use crate::ggml::raw::USAGE_WEIGHTS;
 use crate::ggml::{Buffer, Graph, Rows, Tensor, Transfer};
 use crate::observe::{Access, BufferInfo, Names, Pattern, Subject, Text, Work};
 use crate::plan::ranges::{Space, Span};
@@ -98,7 +98,7 @@ pub fn graph(graph: Graph) -> Work {
     let subject = Subject::Graph { nodes: graph.nodes().len(), uid: graph.header().uid };
     Describe::work(subject, |describe| {
         describe.work.accesses.reserve(2 * graph.nodes().len());
-        let runs = |node: &Tensor| node.op().runs() && node.peek(|raw| raw.flags) & FLAG_COMPUTE != 0;
+        let runs = |node: &Tensor| node.op().runs() && node.is_computed();
         // Backends skip a node whose result is empty.
         for node in graph.nodes().filter(|node| runs(node) && !node.peek(|raw| raw.ne.contains(&0))) {
             let (op, written) = (describe.work.keep(node.op_description().as_bytes()), node.op().written_sources);

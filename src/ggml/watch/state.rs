@@ -2,6 +2,7 @@
 
 use crate::config::Source;
 use crate::config::observe::ObserveSettings;
+use crate::ggml::others;
 use crate::observe::sanitizer::{Counts, Findings, Race, Sanitizer, Tally};
 use crate::observe::timeline::Timeline;
 use crate::observe::{Observer, Work};
@@ -11,6 +12,8 @@ use crate::os::trace_file::{self, TraceFile};
 use crate::warning;
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -47,6 +50,13 @@ const SANITIZER: u8 = 1;
 const TIMELINE: u8 = 2;
 const UNREAD: u8 = 4;
 
+/// Each ggml of a process has a timeline of its own. The second one's has `.2` ahead of its extension, and so on.
+fn create_trace(path: &Path) -> io::Result<TraceFile> {
+    let numbered = |number| path.with_extension(format!("{number}.{}", path.extension().unwrap_or_default().display()));
+    let next = |file: io::Result<TraceFile>, number| file.or_else(|_| TraceFile::create(&numbered(number)));
+    (2..2 + others::count()).fold(TraceFile::create(path), next)
+}
+
 impl State {
     /// Returns the warnings. A child keeps its parent's mode, which a call may have chosen.
     fn read_settings(&mut self) -> Vec<String> {
@@ -54,7 +64,7 @@ impl State {
         let settings = ObserveSettings::read(&mut source);
         if let Some(path) = &settings.trace {
             let file =
-                if self.settings.trace == settings.trace { Err(trace_file::taken()) } else { TraceFile::create(path) };
+                if self.settings.trace == settings.trace { Err(trace_file::taken()) } else { create_trace(path) };
             let refuse =
                 |error| source.warnings.push(format!("no timeline: cannot write FERRY_TRACE={path:?}: {error}"));
             self.observer.timeline = file.and_then(|file| Timeline::start(Box::new(file))).map_err(refuse).ok();
