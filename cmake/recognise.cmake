@@ -58,7 +58,7 @@ endfunction()
 
 # A C condition on `op`: whether it is one of those that follow `lead` in a function of the caller's stock.
 function(_ferry_read_ops result function lead)
-    string(REGEX MATCH "\n[a-z ]+ ${function}\\(.*" body "${stock}")
+    string(REGEX MATCH "\n[a-z][a-z ]* ${function}\\(.*" body "${stock}")
     string(FIND "${body}" "\n}" end)
     string(SUBSTRING "${body}" 0 ${end} body)
     string(REGEX MATCHALL "${lead}GGML_OP_[A-Z0-9_]+" ops "${body}")

@@ -71,8 +71,11 @@ make_whisper_model() {
 # Each is named for its engine and for the version of its ggml.
 install_older() {
     install_from_conda "$FERRY_OLDER/whisper-0.9" whisper.cpp=1.8.3
+    install_from_conda "$FERRY_OLDER/node" nodejs=22.22.3
     build_older whisper-0.13 whisper-cli -O1 -DWHISPER_BUILD_TESTS=OFF
-    build_from_crate llama-0.19 0.1.156 aaeb4c4a83335b5e3f1ae87aaa3af447a249dac1b1f8b2249e33b1d74da104a3 ggml -O0
+    build_from_crate llama-0.9.5 0.1.132 2fcb116a1a687f928484bcd257f811e6e0665dcb39b53a122725eca12324cf9e ggml -O0
+    build_from_crate llama-0.9.11 0.1.146 9b291e4bc2d10c43cd8dec16d49b6104cb3cb125f596ec380a753a5db1d965dd ggml -O0
+    build_from_crate llama-0.18 0.1.154 13a9ea2ce0cdc20bcb1870534022e340b391663f8fe09133951e2fe37fbc29cf ggml -O0
     build_from_crate llama-0.24 0.1.157 cdd0b39fc874267312983364d48379179a7945ad9d4c068c176304ae1cdca1ec ggml -O0
     build_from_crate llama-0.26 0.1.161 e9bea77fde41bbc15a278891cd5edd2ba07c5260d162614b41080ba1f100b39b llama -O1
     make_whisper_model

@@ -40,7 +40,7 @@ def test_any_signature_passes_through_with_one_warning(engine, future):
     assert run.stdout.split() == STOCK_FUNCTIONS[:-1]
     [warning] = run.stderr.splitlines()
     assert warning.startswith(f"ferry: handing every call to stock ggml: ggml 9.9 in {future} ")
-    assert "Ferry knows ggml 0.12 to " in warning
+    assert "Ferry knows ggml 0.9.5 to " in warning
 
 
 def test_a_function_that_stock_lacks_is_named(engine, future):

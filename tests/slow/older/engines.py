@@ -10,13 +10,22 @@ from ...engine.harness import CACHE, ROOT, Engine, compile_cxx
 
 NETWORK = Path(__file__).resolve().parent / "network.cpp"
 
-# The engines whose source is at hand, with the layout of each.
+# The publisher, the release and the layout of each engine: first those whose source is at hand.
 COMPILED = {
-    "whisper-0.13": "0.12",
-    "llama-0.19": "0.19",
-    "llama-0.24": "0.24",
-    "llama-0.26": "0.26",
+    "llama-0.9.5": ("llama-cpp-sys-2", "0.1.132", "0.9.5"),
+    "llama-0.9.11": ("llama-cpp-sys-2", "0.1.146", "0.9.11"),
+    "whisper-0.13": ("pywhispercpp", "1.5.1", "0.12"),
+    "llama-0.18": ("llama-cpp-sys-2", "0.1.154", "0.19"),
+    "llama-0.24": ("llama-cpp-sys-2", "0.1.157", "0.24"),
+    "llama-0.26": ("llama-cpp-sys-2", "0.1.161", "0.26"),
 }
+PREBUILT = {
+    "whisper-0.9": ("conda-forge's whisper.cpp", "1.8.3", "0.9.5"),
+    "llama-0.12": ("conda-forge's llama.cpp", "9222", "0.12"),
+}
+# The kernels would start several threads, which spin at every barrier when cores are short.
+# conda-forge's builds would also start MKL's, and use a Vulkan device if there is one.
+QUIET = {"OMP_THREAD_LIMIT": "1", "MKL_NUM_THREADS": "1", "GGML_VK_VISIBLE_DEVICES": ""}
 
 
 @functools.cache

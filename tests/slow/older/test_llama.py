@@ -8,10 +8,9 @@ import pytest
 from ...engine.harness import NO_GRAPH_REUSE, PROBES, ROOT, Side
 from ...engine.workloads import COMMON, GROWING, HOST_FEED_FORWARD, RESIDENT, logits_hash
 from ..support import sanitized
+from .engines import QUIET
 
 ENGINES = ["llama-0.12", "llama-0.26"]
-# conda-forge's build would otherwise start MKL's threads, and use a Vulkan device if there is one.
-QUIET = {"MKL_NUM_THREADS": "1", "GGML_VK_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(params=ENGINES)

@@ -47,14 +47,9 @@ def test_built_in_through_cmake(older):
     assert transcribe(whisper, lambda cli: sanitized(built_in, cli))[0] == on_stock(whisper, "")
 
 
-def test_conda_forges_is_handed_to_stock(older):
+def test_conda_forges(older):
     whisper = older("whisper-0.9")
     # That build has no vector instructions, so it gets only the 11 seconds that hold speech.
     options = ["--audio-ctx", "576", "--beam-size", "1", "--no-timestamps"]
-    settings = {"LD_PRELOAD": str(whisper.ferry), "FERRY_LOG": ""}
-    segments, log = transcribe(
-        whisper, lambda cli: whisper.run(Side.STOCK, cli, settings), *options
-    )
+    segments, _ = transcribe(whisper, lambda cli: sanitized(whisper, cli), *options)
     assert segments == on_stock(whisper, "", *options)
-    [warning] = [line for line in log.splitlines() if line.startswith("ferry:")]
-    assert warning.startswith("ferry: handing every call to stock ggml: ggml 0.9.5 in ")
