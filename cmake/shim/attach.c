@@ -13,6 +13,9 @@
 #define NO_REALLOC false
 #endif
 
+// These calls are for the Ferry in this library, also where another one is preloaded.
+__asm__(".protected ferry_attach_engine, ferry_attach_symbol");
+
 #define ATTACH(function) ferry_attach_symbol(#function, (void (*)(void)) function)
 
 #ifdef FERRY_ANSWERS

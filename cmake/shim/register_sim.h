@@ -7,9 +7,12 @@
 
 #include "../../include/ggml-ferry.h"
 
+// In a shared build Ferry can look the function up, and this call might reach a preloaded Ferry instead.
+#ifndef GGML_SHARED
 __attribute__((constructor(102))) static void ferry_attach_registry(void) {
     ferry_attach_symbol("ggml_backend_dev_by_type", (void (*)(void)) ggml_backend_dev_by_type);
 }
+#endif
 
 __attribute__((constructor)) static void ferry_register_sim(void) {
     const char * devices = getenv("FERRY_SIM");

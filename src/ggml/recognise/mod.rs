@@ -16,6 +16,10 @@ use super::symbols::Symbols;
 use super::{attached, stock};
 use std::ffi::{CStr, c_int};
 
+/// The ops that every known ggml lets run in place.
+const IN_PLACE: &str = "ADD ADD_ID DIV FILL LOG MUL RMS_NORM RMS_NORM_BACK ROPE ROPE_BACK SCALE SILU_BACK SOFT_MAX \
+                        SOFT_MAX_BACK SQR SQRT SUB UNARY";
+
 /// Fails with what is amiss.
 pub fn recognise() -> Result<(Symbols, Layout, Ops), String> {
     stock::try_out(ask)
@@ -42,17 +46,22 @@ fn ask() -> Result<(Symbols, Layout, Ops), String> {
         api_version: attached.map_or(2 + c_int::from(buffer_type.has(Group::Lists)), |headers| headers.api_version),
         has_graph_uid: sizes::has_graph_uid(&symbols)?,
         compute_flag: trials::compute_flag(&symbols)?,
-        scheduler_selects_experts: stock::find(c"ggml_backend_sched_set_copy_callback").is_none(),
+        scheduler_selects_experts: !buffer.has(Group::Lists)
+            && stock::find(c"ggml_backend_sched_set_copy_callback").is_none(),
+    };
+    // The shim of an earlier Ferry gives no lists.
+    let named = |listed: &str| {
+        (0..).zip(&names).filter(|op| listed.split(' ').any(|name| name == op.1)).map(|op| op.0).collect()
     };
     let apart_from_weights = match attached {
-        Some(_) => ops_listed_by(c"ferry_op_is_apart_from_weights").unwrap_or_default(),
+        Some(_) => ops_listed_by(c"ferry_op_is_apart_from_weights").unwrap_or_else(|| named("ROPE FLASH_ATTN_EXT")),
         None => {
             stock::check_all_replaced()?;
             slots::check(&layout)?;
             trials::ops_apart_from_weights(&symbols, &layout, &names)?
         }
     };
-    let in_place = ops_listed_by(c"ggml_op_can_inplace").unwrap_or_default();
+    let in_place = ops_listed_by(c"ggml_op_can_inplace").unwrap_or_else(|| named(IN_PLACE));
     let rules = Rules { in_place, expanding: ops_listed_by(c"ggml_op_alloc_size_may_expand"), apart_from_weights };
     Ok((symbols, layout, Ops::new(names, rules)))
 }

@@ -41,7 +41,7 @@ def test_a_preload_names_the_layout(ggml, layout):
 
 
 def test_the_trials_stay_out_of_stocks_debug_log(engine):
-    run = sanitized(engine, [network(engine)], {"GGML_SCHED_DEBUG": "2", **QUIET})
+    run = sanitized(engine, [network(engine)], {"GGML_SCHED_DEBUG": "2", "FERRY_LOG": "", **QUIET})
     assert "SPLIT #0: CPU" in run.stderr
     assert "trial" not in run.stderr
 

@@ -5,11 +5,12 @@ The model is an ESRGAN of two blocks with random weights, which is written to th
 
 import hashlib
 import json
+import os
 
 import numpy as np
 from gguf import GGUFWriter
 from PIL import Image
-from stable_diffusion_cpp import StableDiffusion
+from stable_diffusion_cpp import StableDiffusion, stable_diffusion_cpp
 
 random = np.random.default_rng(1)
 # The inputs and the outputs of each convolution.
@@ -28,6 +29,9 @@ writer.write_kv_data_to_file()
 writer.write_tensors_to_file()
 writer.close()
 
+# With the CPU backend linked in, the engine looks for no other.
+if backend := os.environb.get(b"GGML_BACKEND_PATH"):
+    stable_diffusion_cpp._lib.ggml_backend_load(backend)
 # Its tiles make several graphs.
 engine = StableDiffusion(upscaler_path="esrgan.gguf", upscale_tile_size=8, n_threads=1)
 [image] = engine.upscale(Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8)), 2)
