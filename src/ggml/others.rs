@@ -81,7 +81,8 @@ fn refresh() -> bool {
         route.inspect(|other| other.take_over(&user, &ferry));
         callers.push((user.code(), route));
     }
-    let fallback = users::ggmls().next().and_then(route_to);
+    // Only its own ggml's users go on calling this Ferry.
+    let fallback = users::ggmls().next().filter(|_| own.is_none()).and_then(route_to);
     callers.extend(all().filter_map(|other| Some((other.ferry.get()?.as_ref()?.code(), Some(other)))));
     callers.push((ferry.code(), None));
     let mut routes = ROUTES.lock();

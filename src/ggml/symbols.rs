@@ -69,14 +69,16 @@ symbols! {
 /// The address of one of the engine's functions, as the engine's own backends would bind it.
 pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
     // An engine that was opened privately, as ctypes does, is outside the global scope, and another may be in it.
-    let in_engine = |library: Library| {
+    let in_engine = |library: &Library| {
         let function = library.find(name)?;
-        let holder = Library::holding(function.as_ptr());
-        let ggml = holder.as_ref().and_then(users::ggml_of);
-        // Left open, the holder keeps the address alive.
-        ggml.is_none_or(|ggml| Some(&ggml) == stock::library()).then(|| std::mem::forget(holder)).and(Some(function))
+        let Some(holder) = Library::holding(function.as_ptr()) else { return Some(function) };
+        let is_ours = |ggml: &Library| Some(ggml) == stock::library();
+        (is_ours(&holder) || users::ggml_of(&holder).is_none_or(|ggml| is_ours(&ggml))).then(|| {
+            holder.keep();
+            function
+        })
     };
-    attached::symbol(name).or_else(|| Library::all().find_map(in_engine))
+    attached::symbol(name).or_else(|| Library::all().find_map(|library| in_engine(&library)))
 }
 
 /// A ggml's own word for its version, given the way to find its functions.

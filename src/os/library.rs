@@ -101,6 +101,12 @@ impl Library {
         Self::open(path?)
     }
 
+    /// Has it stay loaded for as long as the process lives.
+    pub fn keep(&self) {
+        // SAFETY: as in `open`.
+        _ = unsafe { unix::Library::open(Some(&self.path), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    }
+
     /// The address of `name` in this library or in one that it depends on.
     pub fn find(&self, name: &CStr) -> Option<NonNull<c_void>> {
         // SAFETY: any symbol has an address, and this one is not followed here.
