@@ -7,13 +7,13 @@ fn main() {
         println!("cargo::rerun-if-env-changed={name}");
         env::var(name).unwrap_or_else(|_| panic!("{name} is not set: build the fuzz targets with scripts/fuzz"))
     });
-    println!("cargo::rerun-if-changed=../c-tests");
-    let mock = fs::read_dir("../c-tests/mock").unwrap().map(|entry| entry.unwrap().path());
+    println!("cargo::rerun-if-changed=../../c-tests");
+    let mock = fs::read_dir("../../c-tests/mock").unwrap().map(|entry| entry.unwrap().path());
     let support = ["calls", "check", "random_graph", "rig", "trial"];
     cc::Build::new()
         .files(mock.filter(|path| path.extension().is_some_and(|extension| extension == "c")))
-        .files(support.map(|name| format!("../c-tests/support/{name}.c")))
-        .includes(["../include", "../c-tests/mock", "../c-tests/support"])
+        .files(support.map(|name| format!("../../c-tests/support/{name}.c")))
+        .includes(["../../include", "../../c-tests/mock", "../../c-tests/support"])
         .flags(["include", "src"].map(|part| format!("-isystem{engine}/ggml/{part}")))
         .define("_GNU_SOURCE", "1")
         // The fuzzer saves an input that ends in `exit`, but cannot see `_exit`.

@@ -1,11 +1,13 @@
 //! The environment that puts Ferry, and its simulated devices, into a process.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
+
+pub use crate::library::library;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Kind {
@@ -41,22 +43,6 @@ impl Simulation {
 /// An environment variable, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
-}
-
-/// The shared library: the one that `FERRY_LIBRARY` names, or the one that was built or installed with this command.
-pub fn library() -> Result<PathBuf> {
-    if let Some(chosen) = variable("FERRY_LIBRARY") {
-        ensure!(Path::new(&chosen).is_file(), "FERRY_LIBRARY names {}, and there is no such file", chosen.display());
-        return Ok(Path::new(&chosen).canonicalize()?);
-    }
-    let program = env::current_exe().context("cannot find the ferry command's own path")?;
-    let file = concat!("libggml_ferry.so.", env!("CARGO_PKG_VERSION"));
-    let installed = ["lib", "lib64", &format!("lib/{}-linux-gnu", env::consts::ARCH)];
-    let installed = installed.map(|folder| program.with_file_name("..").join(folder).join(file));
-    let mut candidates = [program.with_file_name("libggml_ferry.so")].into_iter().chain(installed);
-    candidates.find_map(|path| path.canonicalize().ok()).with_context(|| {
-        format!("libggml_ferry.so is neither beside {} nor in ../lib: set FERRY_LIBRARY to its path", program.display())
-    })
 }
 
 pub fn preload(command: &mut Command, library: &Path) -> Result<()> {

@@ -4,6 +4,7 @@
 
 mod doctor;
 mod launch;
+mod library;
 mod os;
 mod run;
 mod watch;
