@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from ..engine.harness import CACHE, GREETING, ROOT
-from .conftest import STOCK, output
+from ..engine.harness import GREETING, ROOT
+from .conftest import STOCK, check_command_runs_an_engine, output
 
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|util|pthread|gcc_s)\.so\.\d|ld-linux.*")
 
@@ -19,12 +19,7 @@ def tree(request):
 
 
 def test_the_command_runs_an_engine(tree):
-    model = CACHE / "models/SmolLM2-135M-Instruct.gguf"
-    engine = [STOCK / "bin/llama-completion", "-m", model, "-no-cnv", "--temp", "0", "-t", "1"]
-    engine += ["-n", "2", "-p", "The capital of France is"]
-    text = output(tree / "bin/ferry", "run", *engine, cwd="/", FERRY_LOG="info")
-    assert GREETING.search(text)
-    assert "Paris" in text
+    check_command_runs_an_engine(tree / "bin/ferry")
 
 
 def test_the_command_finds_its_library_through_a_link(tree, tmp_path):
