@@ -1,5 +1,5 @@
 // Prints llama.cpp's greedy answer to the prompt on standard input. It knows nothing of Ferry, and stands in for
-// llama-completion, whose other libraries take several times as long to build as libllama.
+// llama-completion, whose other libraries take longer to build than libllama itself.
 #include "llama-cpp.h"
 
 #include <cstdio>
