@@ -5,8 +5,9 @@
 //! registers and the stack as the caller set them, so it is right for signatures that Ferry has never seen: an unknown
 //! ggml may pass a longer vtable by value, or one more argument. It adds no frame for an exception to unwind.
 
+use crate::ggml::callers::Call;
 use crate::ggml::report::{Level, log_directly};
-use crate::ggml::{self, Tensor, attached, others, stock};
+use crate::ggml::{self, Tensor, others, stock};
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
@@ -39,52 +40,50 @@ macro_rules! stub {
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 pub(super) use stub;
 
-/// For how many calls a destination holds.
-enum Scope {
-    ThisCall,
-    /// Those from the same instruction, until a library is loaded or unloaded.
-    CallSite,
-    AllCalls,
+/// One of the exports that have a stub.
+#[derive(Clone, Copy)]
+struct Export {
+    name: &'static CStr,
+    body: *mut c_void,
 }
 
-/// Where a call to the export `name`, whose body is `own`, goes. [`others::route`] describes the other arguments, and
-/// `forget` is called when what held for call sites no longer does.
-fn destination(name: &CStr, own: *mut c_void, caller: usize, callees: &[usize], forget: fn()) -> (*mut c_void, Scope) {
+/// Where `call` goes, and whether all calls of that export will. It is one of `exports`.
+fn destination(call: &Call, export: Export, exports: impl Iterator<Item = Export>) -> (*mut c_void, bool) {
     if stock::is_on_trial() {
-        return (stock::find(name).map_or(own, NonNull::as_ptr), Scope::ThisCall);
+        return (stock::find(export.name).map_or(export.body, NonNull::as_ptr), false);
     }
-    if attached::symbol(attached::CORE).is_some() {
-        return (own_destination(name, own).unwrap_or(own), Scope::AllCalls);
+    if stock::gets_all_calls() {
+        return (own_destination(export).unwrap_or_else(|reason| lacking(export, reason)), true);
     }
-    let found = others::route(caller, callees);
-    if found.is_news {
-        forget();
+    let (other, is_unbound) = others::route(call);
+    let destination = |export: Export| {
+        other.map_or_else(|| own_destination(export), |other| Ok(other.function(export.name).as_ptr()))
+    };
+    let function = destination(export).unwrap_or_else(|reason| lacking(export, reason));
+    if let Some(ggml) = other.map(|other| &other.ggml).or_else(stock::library).filter(|_| is_unbound) {
+        let known = exports.filter_map(|export| Some((export.name, destination(export).ok()?.expose_provenance())));
+        // SAFETY: each is where a call of that name goes for that ggml, in a library that is never unloaded.
+        unsafe { call.bind_callers(ggml, &known.collect::<Vec<_>>()) };
     }
-    match found.route {
-        Some(other) => (other.function(name).as_ptr(), Scope::ThisCall),
-        None => match own_destination(name, own) {
-            Some(function) if found.is_lasting => (function, Scope::CallSite),
-            function => (function.unwrap_or(own), Scope::ThisCall),
-        },
-    }
+    (function, false)
 }
 
-/// Where calls of this Ferry's own ggml go. `None` while it has none.
-fn own_destination(name: &CStr, own: *mut c_void) -> Option<*mut c_void> {
+/// Where calls of this Ferry's own ggml go. Fails, with why they go to stock, if that lacks the function.
+fn own_destination(Export { name, body }: Export) -> Result<*mut c_void, &'static str> {
     // These have a body for either case.
     if name.to_bytes().starts_with(b"ferry_") || name == c"ggml_backend_init" {
-        return Some(own);
+        return Ok(body);
     }
     ggml::judge();
-    let Err(reason) = ggml::verdict() else { return Some(own) };
-    stock::library()?;
+    let Some(reason) = ggml::verdict().err().filter(|_| stock::library().is_some()) else { return Ok(body) };
     ggml::explain_hand_over(reason);
-    let function = stock::find(name).or_else(|| substitute(name)).unwrap_or_else(|| {
-        let name = name.to_string_lossy();
-        log_directly(Level::Error, format_args!("cannot call {name}: stock ggml lacks it, and {reason}"));
-        std::process::abort()
-    });
-    Some(function.as_ptr())
+    stock::find(name).or_else(|| substitute(name)).map(NonNull::as_ptr).ok_or(reason)
+}
+
+fn lacking(export: Export, reason: &str) -> ! {
+    let name = export.name.to_string_lossy();
+    log_directly(Level::Error, format_args!("cannot call {name}: stock ggml lacks it, and {reason}"));
+    std::process::abort()
 }
 
 /// What stands in for the functions that only Ferry has, on stock's schedulers and allocators.

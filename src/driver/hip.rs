@@ -35,7 +35,7 @@ struct Hip {
 /// The runtime that the engine has loaded. A second one, of another version, would know none of its memory.
 pub fn load() -> Option<&'static dyn Driver> {
     let names = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
-    let library = names.iter().find_map(|name| Library::open(name.into()))?;
+    let library = names.iter().find_map(Library::open)?;
     // SAFETY: each symbol has its field's type, and the library stays open.
     unsafe {
         Some(Box::leak(Box::new(Hip {

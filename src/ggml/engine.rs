@@ -6,11 +6,10 @@ use super::ops::Ops;
 use super::report::{Level, log_directly};
 use super::summary::{self, Verdict};
 use super::symbols::{self, Symbols};
-use super::{attached, others, recognise, settings, stock, users};
+use super::{attached, callers, others, recognise, settings, stock};
 use crate::config::Source;
 use crate::config::engine::EngineSettings;
 use crate::os::fork::Lock;
-use crate::os::library::Library;
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Once, OnceLock};
@@ -94,12 +93,17 @@ pub fn verdict() -> Result<&'static Engine, &'static str> {
         unsaid.for_each(|warning| log_directly(Level::Warn, format_args!("{warning}")));
         asked && !built_in
     });
-    static IS_BYPASSED: LazyLock<bool> =
-        LazyLock::new(|| attached::headers().is_none() && stock::library().is_some_and(users::bypass_ferry));
+    static IS_BYPASSED: OnceLock<bool> = OnceLock::new();
     if *IS_DISABLED {
         return Err(DISABLED);
     }
-    recognised().and_then(|engine| if *IS_BYPASSED { Err(BYPASSED) } else { Ok(engine) })
+    let engine = recognised()?;
+    // Outside the cell: the loader may wait for a constructor that is waiting here.
+    let is_bypassed = IS_BYPASSED.get().unwrap_or_else(|| {
+        let found = attached::headers().is_none() && stock::library().is_some_and(|ggml| callers::bypass_ferry(ggml));
+        IS_BYPASSED.get_or_init(|| found)
+    });
+    if *is_bypassed { Err(BYPASSED) } else { Ok(engine) }
 }
 
 /// Says, once, that calls go to stock, with the `reason` that [`verdict`] gave.
@@ -113,7 +117,7 @@ pub fn explain_hand_over(reason: &str) {
 pub fn judge() {
     static IS_JUDGED: AtomicBool = AtomicBool::new(false);
     if has_ggml() && !IS_JUDGED.swap(true, Ordering::Relaxed) {
-        let library = stock::library().filter(|_| attached::headers().is_none()).map(Library::path);
+        let library = stock::library().filter(|_| attached::headers().is_none()).map(|ggml| ggml.path());
         let outcome = verdict().map(|engine| engine.layout_name);
         summary::judged(Verdict { library, version: &symbols::version(symbols::find), outcome })
     }

@@ -1,8 +1,7 @@
 //! What Ferry knows of llama.cpp's copy callback, as read in its source.
 
-use super::Tensor;
 use super::raw::TYPE_I32;
-use crate::os::library::Library;
+use super::{Tensor, process};
 use std::ffi::{CStr, c_void};
 
 const COPY_CALLBACK: &CStr =
@@ -10,7 +9,10 @@ const COPY_CALLBACK: &CStr =
 
 /// False also where llama.cpp is linked into the program.
 pub fn is_copy_callback(function: *const c_void) -> bool {
-    let exported = Library::holding(function).and_then(|library| library.find(COPY_CALLBACK));
+    let exported = process::hold(|process| {
+        let library = &process.images()[process.holding(function.addr())?];
+        library.find(COPY_CALLBACK).filter(|_| !library.is_program())
+    });
     exported.is_some_and(|exported| std::ptr::eq(exported.as_ptr(), function))
 }
 

@@ -1,19 +1,19 @@
 //! Several ggmls in one process.
 //!
-//! The loader binds every library's calls to the one Ferry in the global scope, but a Ferry serves one ggml. So it loads
-//! a copy of itself for each other one, and binds that ggml's users to the copy. The copies share nothing, and only ask
-//! each other for optional memory.
+//! A Ferry serves one ggml. So it loads a copy of itself for each other one, at that one's first call. The copies share
+//! nothing, and only ask each other for optional memory.
 //!
 //! No lock is held while the loader is asked, since a library's constructor runs under the loader's and may get here.
 
 use super::attached::{self, CORE};
+use super::callers::Call;
 use super::report::{Level, log_directly};
 use super::summary::{self, Verdict};
-use super::{stock, symbols, users};
+use super::{process, stock, symbols};
 use crate::os::fork::Lock;
-use crate::os::library::{self, Library};
+use crate::os::image::Image;
+use crate::os::library::{Kept, Library, Place};
 use std::ffi::{CStr, c_char, c_void};
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
@@ -21,110 +21,56 @@ const RELEASE: &CStr = c"ferry_release_optional_memory";
 
 /// A ggml that is not this Ferry's.
 pub struct Other {
-    ggml: Library,
+    pub ggml: Kept,
     /// The Ferry that takes its calls, or `None` if stock must.
-    ferry: OnceLock<Option<Library>>,
+    ferry: OnceLock<Option<Kept>>,
 }
 
-/// Whose a call is: another ggml's, or with `None` this Ferry's own.
-pub type Route = Option<&'static Other>;
+static OTHERS: Lock<Vec<&'static Other>> = Lock::new(Vec::new());
 
-#[derive(Default)]
-struct Routes {
-    /// The loader's count when the libraries were last gone through.
-    loads: u64,
-    others: Vec<&'static Other>,
-    /// The code of each library that uses a ggml, and of each Ferry.
-    callers: Vec<(Range<usize>, Route)>,
-    /// For every other caller.
-    fallback: Route,
-}
-
-static ROUTES: Lock<Routes> = Lock::new(Routes { loads: 0, others: Vec::new(), callers: Vec::new(), fallback: None });
-
-pub struct Found {
-    pub route: Route,
-    /// The return address alone told, so it will tell the same for as long as no library is loaded or unloaded.
-    pub is_lasting: bool,
-    /// One has been since the last call.
-    pub is_news: bool,
-}
-
-/// Finds out whose a call is, from its return address.
-///
-/// A function that ends in a jump to ggml leaves only its own caller's return address, which may be an interpreter's.
-/// That matters for the first call of a library, ahead of which it could not be bound to its copy. `callees` may then
-/// hold the address at which it was entered.
-pub fn route(return_address: usize, callees: &[usize]) -> Found {
-    let is_news = refresh();
-    let routes = ROUTES.lock();
-    let route_at =
-        |address: &usize| routes.callers.iter().find(|caller| caller.0.contains(address)).map(|caller| caller.1);
-    let told = route_at(&return_address);
-    let guessed = || callees.iter().filter(|_| is_news).find_map(route_at);
-    Found { route: told.or_else(guessed).unwrap_or(routes.fallback), is_lasting: told.is_some(), is_news }
-}
-
-/// Goes through the libraries again if any has come or gone, and returns whether it did.
-fn refresh() -> bool {
-    let loads = {
-        // It keeps a fork from stranding the loader's lock on its list.
-        let routes = ROUTES.lock();
-        Some(library::loads()).filter(|&loads| loads != routes.loads)
-    };
-    let Some(loads) = loads else { return false };
-    let (own, ferry) = (stock::library(), Library::ferry().unwrap_or_else(Library::program));
-    let route_to = |ggml: Library| (Some(&ggml) != own).then(|| Other::of(ggml));
-    let mut callers = Vec::new();
-    for (user, ggml) in Library::all().filter_map(|user| users::ggml_of(&user).map(|ggml| (user, ggml))) {
-        let route = route_to(ggml);
-        route.inspect(|other| other.take_over(&user, &ferry));
-        callers.push((user.code(), route));
+/// Whose `call` is: another ggml's, or with `None` this Ferry's own. Also whether its callers are yet to be bound.
+pub fn route(call: &Call) -> (Option<&'static Other>, bool) {
+    let (own, (ggml, is_unbound)) = (stock::library(), call.ggml());
+    // A Ferry has called a backend, which ended in a jump.
+    let is_caller = |ferry: &Image| ferry.contains(call.return_address);
+    if let Some(other) = all().find(|other| other.loaded_ferry().is_some_and(is_caller)) {
+        return (Some(other), is_unbound);
     }
-    // Only its own ggml's users go on calling this Ferry.
-    let fallback = users::ggmls().next().filter(|_| own.is_none()).and_then(route_to);
-    callers.extend(all().filter_map(|other| Some((other.ferry.get()?.as_ref()?.code(), Some(other)))));
-    callers.push((ferry.code(), None));
-    let mut routes = ROUTES.lock();
-    if loads > routes.loads {
-        (routes.loads, routes.callers, routes.fallback) = (loads, callers, fallback);
+    if own.is_some() && process::hold(|process| is_caller(process.ferry()) && !process.ferry().is_program()) {
+        return (None, is_unbound);
     }
-    true
+    let first = || process::hold(|process| process.ggmls().first().map(|&ggml| process.place(ggml)));
+    (ggml.or_else(|| own.is_none().then(first)?).and_then(Other::at), is_unbound)
 }
 
 fn all() -> impl Iterator<Item = &'static Other> {
-    (0..).map_while(|at| ROUTES.lock().others.get(at).copied())
+    (0..).map_while(|at| OTHERS.lock().get(at).copied())
+}
+
+/// The library that `address` lies in.
+fn library_at(address: usize) -> Option<Kept> {
+    process::hold(|process| process.holding(address).map(|library| process.place(library)))?.keep()
+}
+
+/// `None` if this Ferry is part of the program.
+fn this_ferry() -> Option<Kept> {
+    library_at(this_ferry as *const () as usize).filter(|ferry| !ferry.is_program())
 }
 
 impl Other {
-    fn of(ggml: Library) -> &'static Self {
-        let mut routes = ROUTES.lock();
-        if let Some(&known) = routes.others.iter().find(|other| other.ggml == ggml) {
-            return known;
+    /// `None` if that is this Ferry's own ggml.
+    fn at(ggml: Place) -> Option<&'static Self> {
+        if stock::library().is_some_and(|own| ggml.is(own)) {
+            return None;
         }
-        let other = &*Box::leak(Box::new(Self { ggml, ferry: OnceLock::new() }));
-        routes.others.push(other);
-        other
-    }
-
-    /// Binds each call that `user` would make to `ferry` to where this ggml's calls go. One that cannot be bound is
-    /// still routed, each time it is made.
-    fn take_over(&self, user: &Library, ferry: &Library) {
-        let program = Library::program();
-        for import in users::imports(user) {
-            // The Vulkan calls have no ggml.
-            let Some(ours) = ferry.find(import.name).filter(|_| !import.name.to_bytes().starts_with(b"ferry_vk_"))
-            else {
-                continue;
-            };
-            if import.is_bound_to(ferry) || (import.is_unbound() && program.find(import.name) == Some(ours)) {
-                let function = self.function(import.name);
-                // Two threads may not change one page's protection at once.
-                let _routes = ROUTES.lock();
-                // SAFETY: it is the function of that name in another Ferry or in stock, and neither is ever unloaded.
-                _ = unsafe { import.bind(function) };
-            }
-        }
+        all().find(|other| ggml.is(&other.ggml)).or_else(|| {
+            let ggml = ggml.keep()?;
+            let mut others = OTHERS.lock();
+            others.iter().copied().find(|other| other.ggml == ggml).or_else(|| {
+                others.push(Box::leak(Box::new(Self { ggml, ferry: OnceLock::new() })));
+                others.last().copied()
+            })
+        })
     }
 
     /// Where this ggml's calls to Ferry's export `name` go.
@@ -139,10 +85,13 @@ impl Other {
         function.unwrap_or(NonNull::new(nothing as *mut c_void).expect("no function is at 0"))
     }
 
-    fn ferry(&self) -> Option<&Library> {
+    fn loaded_ferry(&self) -> Option<&Image> {
+        self.ferry.get()?.as_deref()
+    }
+
+    fn ferry(&self) -> Option<&Image> {
         if self.ferry.get().is_none() {
-            let is_built_in = users::has_ferry(&self.ggml);
-            let ferry = if is_built_in { Ok(self.ggml.clone()) } else { self.load_copy() };
+            let ferry = self.load_ferry();
             let failure = ferry.as_ref().err().cloned();
             match (self.ferry.set(ferry.ok()), failure) {
                 (Ok(()), None) => self.introduce(),
@@ -151,24 +100,30 @@ impl Other {
                 (Err(_), _) => {}
             }
         }
-        self.ferry.get()?.as_ref()
+        self.loaded_ferry()
     }
 
-    fn load_copy(&self) -> Result<Library, String> {
-        let ferry = Library::ferry().ok_or("Ferry is part of the program")?;
-        let copy = ferry.load_copy().map_err(|why| why.to_string())?;
-        if copy.find(RELEASE).is_none() {
-            return Err(format!("{} has been replaced since it was loaded", ferry.path().display()));
+    /// The one that is built in, or else a copy of this one.
+    fn load_ferry(&self) -> Result<Kept, String> {
+        if let Some(built_in) = self.ggml.find(c"ferry_version").and_then(|function| library_at(function.addr().get()))
+        {
+            return Ok(built_in);
         }
+        let ferry = this_ferry().ok_or("Ferry is part of the program")?;
+        let copy = Library::load_copy(ferry.path()).map_err(|why| why.to_string())?;
+        // SAFETY: the address is not followed.
+        let release = unsafe { copy.function::<*const c_void>(&RELEASE.to_string_lossy()) }.ok();
+        let copy = release.and_then(|release| library_at(release.addr()));
+        let copy = copy.ok_or_else(|| format!("{} has been replaced since it was loaded", ferry.path().display()))?;
         attach(&copy, CORE, &self.ggml);
         Ok(copy)
     }
 
     /// Has its Ferry and each of the others learn of one another.
     fn introduce(&self) {
-        let (Some(Some(new)), first) = (self.ferry.get(), Library::ferry()) else { return };
-        let later = all().filter_map(|other| other.ferry.get()?.as_ref());
-        for known in first.iter().chain(later).filter(|&known| known != new) {
+        let (Some(new), first) = (self.loaded_ferry(), this_ferry()) else { return };
+        let later = all().filter_map(|other| other.loaded_ferry().filter(|&known| known != new));
+        for known in later.map(|known| -> &Image { known }).chain(first.as_deref().filter(|&first| first != new)) {
             attach(new, RELEASE, known);
             attach(known, RELEASE, new);
         }
@@ -183,10 +138,10 @@ impl Other {
 }
 
 /// Hands the function `name` of `owner` to `ferry`.
-fn attach(ferry: &Library, name: &CStr, owner: &Library) {
+fn attach(ferry: &Image, name: &CStr, owner: &Image) {
     type Attach = extern "C" fn(*const c_char, Option<NonNull<c_void>>);
     // SAFETY: the type is that of the export.
-    if let Ok(attach) = unsafe { ferry.function::<Attach>("ferry_attach_symbol") } {
+    if let Some(attach) = unsafe { ferry.function::<Attach>(c"ferry_attach_symbol") } {
         attach(name.as_ptr(), owner.find(name));
     }
 }
@@ -194,10 +149,13 @@ fn attach(ferry: &Library, name: &CStr, owner: &Library) {
 /// Has each other ggml judged by its Ferry.
 pub(super) fn judge() {
     if attached::symbol(CORE).is_none() {
-        refresh();
-        for ferry in all().filter_map(Other::ferry) {
+        let ggmls: Vec<_> = process::hold(|process| {
+            let used = process.ggmls().iter().filter(|&&ggml| process.ggml_of(ggml) == Some(ggml));
+            used.map(|&ggml| process.place(ggml)).collect()
+        });
+        for ferry in ggmls.into_iter().filter_map(Other::at).filter_map(Other::ferry) {
             // SAFETY: the type is that of the export.
-            _ = unsafe { ferry.function::<extern "C" fn() -> *const c_char>("ferry_hand_over_reason") }
+            _ = unsafe { ferry.function::<extern "C" fn() -> *const c_char>(c"ferry_hand_over_reason") }
                 .map(|ask| ask());
         }
     }

@@ -1,22 +1,36 @@
 //! The stock code of the ggml that this Ferry serves: its `libggml-base`, or whichever library holds that.
 
 use super::attached::{self, CORE};
-use super::users;
-use crate::os::library::Library;
+use super::process;
+use crate::os::image::Image;
+use crate::os::library::Kept;
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 /// The library that holds the tensor core, once one is loaded. It then stays loaded. A Ferry that has been given no
 /// ggml takes the first that has no Ferry of its own.
-pub fn library() -> Option<&'static Library> {
-    static STOCK: OnceLock<Library> = OnceLock::new();
-    let look = || match attached::symbol(CORE) {
-        Some(function) => Library::holding(function.as_ptr()),
-        None => users::ggmls().find(|ggml| !users::has_ferry(ggml)),
+pub fn library() -> Option<&'static Kept> {
+    static STOCK: OnceLock<Kept> = OnceLock::new();
+    let look = || {
+        let core = attached::symbol(CORE);
+        let place = process::hold(|process| {
+            let is_ours =
+                |ggml: &Image| core.map_or(!process::has_ferry(ggml), |core| ggml.contains(core.addr().get()));
+            process.ggmls().iter().find(|&&ggml| is_ours(&process.images()[ggml])).map(|&ggml| process.place(ggml))
+        });
+        place?.keep()
     };
     STOCK.get().or_else(|| look().map(|found| STOCK.get_or_init(|| found)))
+}
+
+/// Whether every call that reaches this Ferry is meant for its own ggml, now and later.
+pub fn gets_all_calls() -> bool {
+    let is_programs = |own: &Kept| {
+        process::hold(|process| process.programs_ggml().is_some_and(|ggml| process.images()[ggml] == **own))
+    };
+    attached::symbol(CORE).is_some() || library().is_some_and(is_programs)
 }
 
 /// Stock's own function of that name, or what the CMake shim has attached in its place.
@@ -47,16 +61,26 @@ pub fn is_on_trial() -> bool {
     IS_ON_TRIAL.get()
 }
 
+/// Stock's functions on schedulers and graph allocators that `library` lacks.
+fn missing_from(library: &Image, stock: &'static Image) -> impl Iterator<Item = &'static CStr> {
+    let is_replaced = |name: &[u8]| name.starts_with(b"ggml_backend_sched_") || name.starts_with(b"ggml_gallocr_");
+    stock.exports().filter(move |name| is_replaced(name.to_bytes()) && library.find(name).is_none())
+}
+
 /// Fails if stock has a function on schedulers or graph allocators that Ferry lacks. The engine would call it with an
 /// object of Ferry's, which is laid out nothing like stock's.
 pub(super) fn check_all_replaced() -> Result<(), String> {
-    let Some(ferry) = Library::ferry() else { return Ok(()) };
-    let is_missed = |name: &String| {
-        (name.starts_with("ggml_backend_sched_") || name.starts_with("ggml_gallocr_"))
-            && CString::new(name.as_str()).is_ok_and(|name| ferry.find(&name).is_none())
-    };
-    match library().and_then(Library::exports).into_iter().flatten().find(is_missed) {
-        Some(name) => Err(format!("it has {name}, which Ferry does not replace")),
+    let Some(stock) = library() else { return Ok(()) };
+    match process::hold(|process| missing_from(process.ferry(), stock).next().filter(|_| !process.ferry().is_program()))
+    {
+        Some(name) => Err(format!("it has {}, which Ferry does not replace", name.to_string_lossy())),
         None => Ok(()),
     }
+}
+
+/// Whether stock's calls to itself lead to another Ferry, which knows nothing of a [trial](try_out) here. This one has
+/// then been loaded only for its simulated device.
+pub(super) fn is_replaced_by_another() -> bool {
+    let Some(stock) = library().filter(|_| attached::symbol(CORE).is_none()) else { return false };
+    process::hold(|process| process.ahead_of_ferry().any(|library| missing_from(library, stock).next().is_none()))
 }

@@ -4,8 +4,7 @@
 //! They are looked up on first use or, in an engine built through CMake, handed over by its shim.
 
 use super::raw::{InitParams, Op, Usage};
-use super::{Buffer, BufferType, Context, Graph, Tensor, attached, stock, users};
-use crate::os::library::Library;
+use super::{Buffer, BufferType, Context, Graph, Tensor, attached, process, stock};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
@@ -69,16 +68,19 @@ symbols! {
 /// The address of one of the engine's functions, as the engine's own backends would bind it.
 pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
     // An engine that was opened privately, as ctypes does, is outside the global scope, and another may be in it.
-    let in_engine = |library: &Library| {
-        let function = library.find(name)?;
-        let Some(holder) = Library::holding(function.as_ptr()) else { return Some(function) };
-        let is_ours = |ggml: &Library| Some(ggml) == stock::library();
-        (is_ours(&holder) || users::ggml_of(&holder).is_none_or(|ggml| is_ours(&ggml))).then(|| {
-            holder.keep();
-            function
-        })
+    let in_engine = || {
+        let stock = stock::library()?;
+        let (function, holder) = process::hold(|process| {
+            let mut exporters =
+                process.images().iter().enumerate().filter_map(|(at, each)| Some((each.find(name)?, at)));
+            let is_ours = |library: usize| process.images()[library] == **stock;
+            let (function, holder) =
+                exporters.find(|&(_, at)| is_ours(at) || process.ggml_of(at).is_none_or(is_ours))?;
+            Some((function, process.place(holder)))
+        })?;
+        (holder.is(stock) || holder.keep().is_some()).then_some(function)
     };
-    attached::symbol(name).or_else(|| Library::all().find_map(|library| in_engine(&library)))
+    attached::symbol(name).or_else(in_engine)
 }
 
 /// A ggml's own word for its version, given the way to find its functions.

@@ -4,8 +4,9 @@
 pub mod amdgpu;
 pub mod catch;
 pub mod fork;
-pub mod imports;
+pub mod image;
 pub mod library;
+pub mod loaded;
 pub mod maps;
 pub mod notify;
 pub mod pages;

@@ -1,50 +1,48 @@
 //! The stubs' machine code. A stub puts its [`Binding`]'s address in a register that no call from C passes anything in, and
 //! jumps to the binding's target.
 
-use super::Scope;
+use super::Export;
+use crate::ggml::callers::Call;
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_void};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// The return addresses of calls that are known to be of this Ferry's own ggml, each at the index of its low bits. A
-/// call from anywhere else may be the first sign of another ggml.
-static CALL_SITES: [AtomicUsize; 2048] = [const { AtomicUsize::new(0) }; 2048];
-
-/// The machine code expects the first two fields where they are.
+/// The machine code expects the target first.
 #[repr(C)]
 pub struct Binding {
-    /// [`ask`] at first. Then [`check_caller`] or, in a Ferry that gets no other ggml's calls, the destination itself.
+    /// [`ask`] at first. In a Ferry that gets no other ggml's calls, then the destination itself.
     target: AtomicPtr<c_void>,
-    /// Where calls from [`CALL_SITES`] go.
-    destination: AtomicPtr<c_void>,
-    own: *mut c_void,
-    name: &'static CStr,
+    export: Export,
 }
 
-// SAFETY: `own` is the address of a function, and never changes.
+// SAFETY: the export's body is the address of a function, and never changes.
 unsafe impl Sync for Binding {}
 
 impl Binding {
     /// `name` ends in a NUL.
-    pub const fn new(name: &'static str, own: *mut c_void) -> Self {
+    pub const fn new(name: &'static str, body: *mut c_void) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("the name lacks its NUL") };
-        let ask = ask as *mut c_void;
-        Self { target: AtomicPtr::new(ask), destination: AtomicPtr::new(ask), own, name }
+        Self { target: AtomicPtr::new(ask as *mut c_void), export: Export { name, body } }
     }
 
-    /// Threads that get here together all store the same. `callee` and `other_callee` are the registers that calls
-    /// through a pointer tend to use: libffi's, and a compiler's.
-    extern "C" fn resolve(&self, caller: usize, callee: usize, other_callee: usize) -> *mut c_void {
-        let forget = || CALL_SITES.iter().for_each(|site| site.store(0, Ordering::Relaxed));
-        let (function, scope) = super::destination(self.name, self.own, caller, &[callee, other_callee], forget);
-        match scope {
-            Scope::ThisCall => {}
-            Scope::CallSite => {
-                self.destination.store(function, Ordering::Release);
-                self.target.store(check_caller as *mut c_void, Ordering::Release);
-                CALL_SITES[caller % CALL_SITES.len()].store(caller, Ordering::Relaxed);
-            }
-            Scope::AllCalls => self.target.store(function, Ordering::Release),
+    /// Every stub's.
+    fn all() -> &'static [Self] {
+        unsafe extern "C" {
+            static __start_ferry_bindings: [u8; 0];
+            static __stop_ferry_bindings: [u8; 0];
+        }
+        let (start, stop) = ((&raw const __start_ferry_bindings).addr(), (&raw const __stop_ferry_bindings).addr());
+        let count = (stop - start) / size_of::<Self>();
+        // SAFETY: the linker gives these names to the ends of a section that holds only bindings.
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), count) }
+    }
+
+    /// Threads that get here together all store the same. The callees are libffi's register, and a compiler's.
+    extern "C" fn resolve(&self, return_address: usize, callee: usize, other_callee: usize) -> *mut c_void {
+        let call = Call { name: self.export.name, return_address, callees: [callee, other_callee] };
+        let (function, is_final) = super::destination(&call, self.export, Self::all().iter().map(|each| each.export));
+        if is_final {
+            self.target.store(function, Ordering::Release);
         }
         function
     }
@@ -57,6 +55,7 @@ macro_rules! stub {
 
         const _: () = {
             use $crate::abi::hand_over::jump::Binding;
+            #[unsafe(link_section = "ferry_bindings")]
             static BINDING: Binding = Binding::new(concat!(stringify!($name), "\0"), $name as *mut _);
 
             // SAFETY: it changes only scratch registers, and goes on to a function that takes the caller's arguments.
@@ -81,27 +80,6 @@ macro_rules! stub {
 }
 pub(in crate::abi) use stub;
 
-/// Jumps to the binding's destination if the caller is among [`CALL_SITES`], and otherwise to [`ask`].
-#[cfg(target_arch = "x86_64")]
-#[unsafe(naked)]
-unsafe extern "C" fn check_caller() {
-    naked_asm!(
-        "push rax",
-        "mov eax, [rsp + 8]",
-        "and eax, {mask}",
-        "shl eax, 3",
-        "add rax, [rip + {sites}@GOTPCREL]",
-        "mov rax, [rax]",
-        "cmp rax, [rsp + 8]",
-        "pop rax",
-        "jne {ask}",
-        "jmp [r10 + 8]",
-        mask = const CALL_SITES.len() - 1,
-        sites = sym CALL_SITES,
-        ask = sym ask,
-    )
-}
-
 /// Calls [`Binding::resolve`] with every register that can hold an argument saved, and jumps to the result.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
@@ -122,30 +100,6 @@ unsafe extern "C" fn ask() {
         ".irp register, r9, r8, rcx, rdx, rsi, rdi, rax; pop \\register; .endr",
         "jmp r11",
         resolve = sym Binding::resolve,
-    )
-}
-
-/// Jumps to the binding's destination if the caller is among [`CALL_SITES`], and otherwise to [`ask`].
-#[cfg(target_arch = "aarch64")]
-#[unsafe(naked)]
-unsafe extern "C" fn check_caller() {
-    naked_asm!(
-        // `bti c`, which processors without branch protection ignore.
-        "hint #34",
-        ".hidden {sites}",
-        "adrp x17, {sites}",
-        "add x17, x17, :lo12:{sites}",
-        "and x15, x30, #{mask}",
-        "ldr x17, [x17, x15, lsl #3]",
-        "cmp x17, x30",
-        "b.eq 1f",
-        "b {ask}",
-        "1: add x17, x16, #8",
-        "ldar x17, [x17]",
-        "br x17",
-        mask = const CALL_SITES.len() - 1,
-        sites = sym CALL_SITES,
-        ask = sym ask,
     )
 }
 

@@ -54,12 +54,12 @@ fn ask() -> Result<(Symbols, Layout, Ops), String> {
         (0..).zip(&names).filter(|op| listed.split(' ').any(|name| name == op.1)).map(|op| op.0).collect()
     };
     let apart_from_weights = match attached {
-        Some(_) => ops_listed_by(c"ferry_op_is_apart_from_weights").unwrap_or_else(|| named("ROPE FLASH_ATTN_EXT")),
-        None => {
+        None if !stock::is_replaced_by_another() => {
             stock::check_all_replaced()?;
             slots::check(&layout)?;
             trials::ops_apart_from_weights(&symbols, &layout, &names)?
         }
+        _ => ops_listed_by(c"ferry_op_is_apart_from_weights").unwrap_or_else(|| named("ROPE FLASH_ATTN_EXT")),
     };
     let in_place = ops_listed_by(c"ggml_op_can_inplace").unwrap_or_else(|| named(IN_PLACE));
     let rules = Rules { in_place, expanding: ops_listed_by(c"ggml_op_alloc_size_may_expand"), apart_from_weights };

@@ -2,12 +2,13 @@
 
 use super::dummy::{Dummy, number};
 use crate::ggml::layout::{Layout, Slots};
+use crate::ggml::ops::Ops;
 use crate::ggml::raw::{
     DeviceVtable, FLAG_COMPUTE, InitParams, MAX_SRC, Op, RawDevice, TYPE_I32, USAGE_WEIGHTS, Vtable, Word,
 };
 use crate::ggml::symbols::Symbols;
 use crate::ggml::{Graph, Tensor, stock};
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
@@ -39,7 +40,8 @@ pub fn compute_flag(symbols: &Symbols) -> Result<i32, String> {
 }
 
 thread_local! {
-    static OFFERED: RefCell<Vec<Op>> = const { RefCell::new(Vec::new()) };
+    /// It has no destructor, since the loader takes its lock to register one.
+    static OFFERED: [Cell<bool>; Ops::MOST as usize] = const { [const { Cell::new(false) }; Ops::MOST as usize] };
 }
 
 /// Slots that answer what a scheduler must hear of the CPU, and otherwise nothing. A device's context is the only
@@ -52,7 +54,7 @@ fn obliging_slots<V: Vtable>(slots: Slots<V>) -> impl Iterator<Item = Word> {
         c"trial".as_ptr()
     }
     extern "C" fn decline(_device: Word, node: Tensor) -> bool {
-        OFFERED.with_borrow_mut(|offered| offered.push(node.peek(|raw| raw.op)));
+        OFFERED.with(|offered| offered[node.peek(|raw| raw.op) as usize].set(true));
         false
     }
     extern "C" fn takes(device: &RawDevice, buft: *mut c_void) -> bool {
@@ -98,11 +100,11 @@ pub fn ops_apart_from_weights(symbols: &Symbols, layout: &Layout, names: &[Strin
         quietly(|| split(scheduler, graph));
         free(scheduler);
     })?;
-    let offered = OFFERED.take();
+    let (offered, apart): (Vec<_>, _) = ops.iter().partition(|&&op| OFFERED.with(|offered| offered[op as usize].get()));
     if !offered.iter().any(|&op| names[op as usize] == "MUL_MAT") {
         return Err("its scheduler places nodes by other rules".into());
     }
-    Ok(ops.into_iter().filter(|op| !offered.contains(op)).collect())
+    Ok(apart)
 }
 
 /// Keeps what `GGML_SCHED_DEBUG` has stock print about the trial out of the engine's log.

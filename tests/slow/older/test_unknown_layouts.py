@@ -159,6 +159,19 @@ def test_a_preload_hands_over(engine, change, tmp_path):
     assert f"in {library} has an unknown layout: {change.preloaded};" in warning
 
 
+def test_a_library_whose_file_has_gone_is_judged_all_the_same(engine, tmp_path):
+    [change] = (each for each in CHANGES if each.name == "scheduler-function")
+    library, _ = build(engine, change.edits, tmp_path)
+    script = """
+import ctypes, os, sys
+ctypes.CDLL(sys.argv[1]), os.remove(sys.argv[1])
+ctypes.CDLL(None).ggml_backend_cpu_buffer_type()
+"""
+    command = [sys.executable, "-c", script, library]
+    run = engine.run(Side.STOCK, command, {"LD_PRELOAD": str(engine.ferry)})
+    assert change.preloaded in run.stderr
+
+
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.name)
 def test_cmake_stops_at_configure_time(engine, change, tmp_path):
     changed_copy(engine, change.edits, tmp_path)
