@@ -1,11 +1,19 @@
-//! What the command asks of the operating system beyond the standard library. No other file of it names `libc`.
+//! What the command asks of the operating system beyond the standard library. No other module of it names `libc`,
+//! the kernel's files or the format of a program.
 
-use std::ffi::{CStr, c_int, c_void};
+pub mod code;
+pub mod listener;
+pub mod processes;
+pub mod running;
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
 use std::ptr::NonNull;
+use std::time::Duration;
 
 fn succeeded(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -17,12 +25,19 @@ pub fn this_process() -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(succeeded(libc::syscall(libc::SYS_pidfd_open, process::id(), 0) as RawFd)?)) }
 }
 
-/// Blocks until one of `sources` is readable, and says which are.
-pub fn wait_for_any<const N: usize>(sources: [RawFd; N]) -> [bool; N] {
-    let mut sources = sources.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+/// Blocks until one of `sources` is readable or the time is up, and says which are.
+pub fn wait_for_any<const N: usize>(sources: [BorrowedFd; N], time: Option<Duration>) -> [bool; N] {
+    let mut sources = sources.map(|source| libc::pollfd { fd: source.as_raw_fd(), events: libc::POLLIN, revents: 0 });
     // SAFETY: the array has that many entries.
-    unsafe { libc::poll(sources.as_mut_ptr(), N as libc::nfds_t, -1) };
+    unsafe {
+        libc::poll(sources.as_mut_ptr(), N as libc::nfds_t, time.map_or(-1, |time| time.as_millis() as c_int + 1))
+    };
     sources.map(|source| source.revents != 0)
+}
+
+/// The libraries in a value of `LD_PRELOAD`.
+pub fn preloads(list: &OsStr) -> impl Iterator<Item = &OsStr> {
+    list.as_bytes().split(|byte| b": ".contains(byte)).filter(|file| !file.is_empty()).map(OsStr::from_bytes)
 }
 
 /// Runs `work` in a process that the command cannot notice: it is not its child, gets none of its signals, and holds
@@ -39,6 +54,7 @@ pub fn detach(kept: &[RawFd], work: impl FnOnce()) -> io::Result<()> {
                 for &fd in open.iter().filter(|fd| !kept.contains(fd)) {
                     libc::close(fd);
                 }
+                ignore_sigpipe();
                 work();
             }
             libc::_exit(0);
@@ -59,6 +75,12 @@ pub fn keep_sigpipe(command: &mut Command) {
             Ok(())
         });
     }
+}
+
+/// Makes a write to a closed pipe an error. `Command` undoes that for a child.
+pub fn ignore_sigpipe() {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
 }
 
 /// Has this process ended after `seconds`, even if it hangs.

@@ -1,16 +1,21 @@
 //! `ferry run`: becomes the command, so that its process id, signals, streams and exit status are its own.
 
-use crate::launch::{self, Simulation};
-use crate::watch::{Expectation, Watcher};
+use crate::launch::{Launch, Simulation};
+use crate::os;
+use crate::watch::{Watch, closing};
 use anyhow::{Context, Result, ensure};
 use std::ffi::{OsString, c_int};
-use std::io::ErrorKind;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{self, Command};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Leave out the closing lines, which say what Ferry did or why it did nothing
+    #[arg(long, short)]
+    quiet: bool,
     /// Check every access for races
     #[arg(long)]
     sanitize: bool,
@@ -26,52 +31,34 @@ pub struct Options {
 
 /// Returns only if the command cannot be started.
 pub fn run(options: Options) -> Result<c_int> {
-    let program = options.command[0].display();
-    let mut command = command(&options)?;
-    let mut expectations = vec![Expectation {
-        notice: "effect",
-        otherwise: format!(
-            "Ferry never took effect in {program}. A statically linked engine cannot be preloaded: build it with \
-             Ferry's inject.cmake. If it is not static, `ferry doctor ENGINE` says whether Ferry can serve it."
-        ),
-    }];
-    if !options.simulation.kinds.is_empty() {
-        expectations.push(Expectation {
-            notice: "simulator",
-            otherwise: format!("{program} never loaded the simulated device: it does not read GGML_BACKEND_PATH."),
-        });
-    }
-    let watcher = Watcher::start(&mut command, &expectations);
-    if let Err(error) = &watcher {
-        eprintln!("ferry: warning: cannot watch whether Ferry takes effect: {error}");
-    }
-
-    crate::os::keep_sigpipe(&mut command);
-    let error = command.exec();
-    watcher.iter().for_each(|watcher| watcher.dismiss(&expectations));
-    eprintln!("ferry: cannot run {program}: {error}");
-    // A shell's statuses.
-    Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-}
-
-fn command(options: &Options) -> Result<Command> {
-    let library = launch::library()?;
-    let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]);
-    launch::preload(&mut command, &library)?;
+    let launch = Launch::new(&options.command, &options.simulation)?;
+    let mut command = launch.on_ferry()?;
     if options.sanitize {
         command.env("GGML_SCHED_SANITIZE", "1");
     }
     if let Some(file) = &options.trace {
         command.env("FERRY_TRACE", trace_path(file)?);
     }
-    options.simulation.apply(&mut command, &library)?;
-    // llama.cpp's tools, with the CPU backend linked in, load other backends only once they are told to use one.
-    if !options.simulation.kinds.is_empty() && launch::variable("LLAMA_ARG_DEVICE").is_none() {
-        let names: Vec<_> = (0..options.simulation.kinds.len()).map(|index| format!("SIM{index}")).collect();
-        command.env("LLAMA_ARG_DEVICE", names.join(","));
+    let watcher = (!options.quiet).then(|| start_watcher(&mut command, &launch));
+    if let Some(Err(error)) = &watcher {
+        eprintln!("ferry: warning: cannot watch whether Ferry takes effect: {error}");
     }
-    Ok(command)
+
+    os::keep_sigpipe(&mut command);
+    let error = command.exec();
+    watcher.iter().flatten().for_each(|name| Watch::dismiss(name));
+    Err(launch.cannot_start(error).into())
+}
+
+/// This process is about to become `command`, so a detached one watches it. Gives the name of its listener.
+fn start_watcher(command: &mut Command, launch: &Launch) -> io::Result<String> {
+    let (ended, root) = (os::this_process()?, process::id());
+    let watch = Watch::new(command, launch)?;
+    let (name, program) = (watch.listener.name.clone(), launch.words[0].to_string_lossy());
+    let simulated = (!launch.simulation.kinds.is_empty()).then_some(&*program);
+    let kept = [io::stderr().as_fd(), watch.listener.as_fd(), ended.as_fd()].map(|source| source.as_raw_fd());
+    os::detach(&kept, || closing::follow(watch, root, ended.as_fd(), simulated))?;
+    Ok(name)
 }
 
 /// Absolute, since the command may change its directory.

@@ -9,6 +9,7 @@
 
 use crate::driver::{Access, Context, Memory, Vendor};
 use crate::ggml::once::warn_once;
+use crate::ggml::tally::{self, Count};
 use crate::ggml::{Buffer, Device, Holder, Tensor, engine};
 use crate::optional::{self, Cause, Optional};
 use crate::os::fork::Lock;
@@ -274,6 +275,7 @@ impl Table {
         self.credit = self.credit.min(2 * self.largest).saturating_sub(bytes.len());
         self.device = Some(device);
         self.locked += pages.len();
+        tally::raise(Count::PageLockedPeak, self.locked as u64);
         let at = self.first_lock_past(pages.start);
         self.locks.insert(at, PageLock { pages, buffer, vendor, context, access });
         Ok(())

@@ -2,6 +2,7 @@
 
 use super::page_locks::{self, Destination, PageLocked, When};
 use crate::driver::{Pinned, SharedMemory};
+use crate::ggml::tally::HeldBuffer;
 use crate::ggml::{Buffer, Holder, Tensor, engine};
 use crate::os::fork::Lock;
 use crate::os::maps;
@@ -16,7 +17,7 @@ use std::sync::{Arc, MutexGuard};
 pub(super) struct Record {
     page_locks: Option<PageLocked>,
     pub backing: Backing,
-    claim: Option<Claim>,
+    claim: Option<(Claim, HeldBuffer)>,
     /// The placement policy put a device's buffer in RAM.
     pub is_placed_in_ram: bool,
     /// For a buffer over the caller's memory, once that has been asked.
@@ -145,8 +146,9 @@ impl Claim {
 
     /// A buffer that a backend itself got from Ferry has its claim already, and keeps that.
     pub fn keep_for(self, buffer: Buffer) {
-        let mut claim = Some(self);
-        edit(buffer, |record| record.claim = record.claim.take().or_else(|| claim.take()));
+        let (holder, bytes, mut claim) = (self.holder, self.bytes, Some(self));
+        let mut keep = || Some((claim.take()?, HeldBuffer::new(holder, bytes)));
+        edit(buffer, |record| record.claim = record.claim.take().or_else(&mut keep));
     }
 }
 

@@ -97,6 +97,7 @@ mod snapshot;
 pub mod stock;
 pub mod summary;
 pub mod symbols;
+pub mod tally;
 mod tensor;
 mod transfer;
 mod users;

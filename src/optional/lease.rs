@@ -1,7 +1,7 @@
 //! Optional memory that one thread uses at a time, and that any thread may free in between.
 
 use super::{Cause, Optional, idle};
-use crate::ggml::Holder;
+use crate::ggml::{Holder, tally};
 use crate::os::process::this_thread;
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::{Deref, DerefMut};
@@ -108,7 +108,9 @@ impl<T: Reclaim> Use<'_, T> {
 
     fn publish(&self) {
         let bytes = self.state.memory.bytes();
-        if self.shared.bytes.swap(bytes, Relaxed) == 0 && bytes > 0 {
+        let before = self.shared.bytes.swap(bytes, Relaxed);
+        tally::resize_optional(before, bytes);
+        if before == 0 && bytes > 0 {
             idle::watch();
         }
     }

@@ -77,6 +77,8 @@ pub trait Performer {
     fn takes_offers(&self) -> bool {
         false
     }
+    /// Hears of an upload that is skipped, since another graph's has left the weight in place.
+    fn reuse(&self, _bytes: u64) {}
     /// Runs `commands`, which are those of one step for `split`.
     fn step(&self, _action: Action, _split: SplitId, commands: impl FnOnce() -> Outcome) -> Outcome {
         commands()

@@ -110,7 +110,9 @@ impl Window {
             for step in &steps.steps[holding.segments[turn.segment].clone()] {
                 let is_shared = matches!(step.action, Action::Copy(copy) if holding.is_shared[copy]);
                 let upload = is_shared.then(|| (steps.reads(step)[0], steps.writes(step)[0]));
-                if upload.is_some_and(|ends| self.uploaded.contains(&ends) && self.writes.latest(ends.0) == 0) {
+                let is_in_place = |ends: &(Span, Span)| self.uploaded.contains(ends) && self.writes.latest(ends.0) == 0;
+                if let Some((weight, _)) = upload.filter(is_in_place) {
+                    submission.performer.reuse(weight.end - weight.start);
                     continue;
                 }
                 self.uploaded

@@ -2,6 +2,7 @@
 
 use super::backends::Backends;
 use crate::copy::{between, peer, route};
+use crate::ggml::tally::{self, Count};
 use crate::ggml::watch::{self, Purpose, calls};
 use crate::ggml::{Direction, Tensor};
 use crate::plan::devices::{BackendId, QueueId};
@@ -52,6 +53,11 @@ impl Backends {
                 true
             }
         };
-        watch::for_purpose(|step| Purpose { host_tensor: Some(on_host), ..step }, carry)
+        let is_carried = watch::for_purpose(|step| Purpose { host_tensor: Some(on_host), ..step }, carry);
+        // In a pipeline, stock may order a copy by events alone.
+        if is_carried && route != Route::Blocking && !self.devices.pipelined {
+            tally::add(Count::QueuedCopies, 1);
+        }
+        is_carried
     }
 }

@@ -14,6 +14,7 @@ use super::streaming::StreamMemory;
 use super::waiter::Waiter;
 use crate::buffer::spare;
 use crate::ggml::raw::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, Status};
+use crate::ggml::tally::{self, Count};
 use crate::ggml::{Graph, watch};
 use crate::optional::Use;
 use crate::os::catch;
@@ -119,6 +120,7 @@ impl Scheduler {
         }
         self.recover();
         let _busy = self.exclusive("compute a graph");
+        tally::add(Count::Graphs, 1);
         self.pace.begin(self.waits());
         queue::held::run_others(self.windowing.as_ref().map(|windowing| &*windowing.window as _));
         let is_new_size = self.make_room_for_scratch(&allocated);

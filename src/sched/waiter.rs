@@ -1,6 +1,7 @@
 //! Carries out the commands that only order work: recording events and waiting for them.
 
 use super::backends::Backends;
+use crate::ggml::tally::{self, Count};
 use crate::plan::devices::{BackendId, QueueId};
 use crate::plan::ledger::Ledger;
 use crate::plan::ranges::{Span, Tick};
@@ -67,6 +68,7 @@ impl Machine for Waiter<'_> {
                 self.backends.members[queue].backend.wait(self.backends.queue(on).event(event))
             }
             Command::Await { queue, event } => {
+                tally::add(Count::HostWaits, 1);
                 let start = Instant::now();
                 self.backends.queue(queue).block(event);
                 self.blocked.set(self.blocked.get() + start.elapsed());

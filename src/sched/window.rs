@@ -6,6 +6,7 @@ use super::backends::Backends;
 use super::experts::{self, SelectedExperts};
 use super::waiter::Waiter;
 use crate::ggml::raw::{STATUS_FAILED, STATUS_SUCCESS, Status};
+use crate::ggml::tally::{self, Count};
 use crate::ggml::watch::{self, Purpose};
 use crate::ggml::{self, Backend, Buffer, Graph, Replica, Tensor, Transfer};
 use crate::os::catch;
@@ -310,6 +311,11 @@ impl Runner<'_> {
 impl Performer for Runner<'_> {
     fn takes_offers(&self) -> bool {
         self.experts.is_some()
+    }
+
+    fn reuse(&self, bytes: u64) {
+        tally::add(Count::ReusedUploads, 1);
+        tally::add(Count::ReusedBytes, bytes);
     }
 
     fn step(&self, _: Action, split: SplitId, commands: impl FnOnce() -> Outcome) -> Outcome {

@@ -4,10 +4,13 @@ import json
 import os
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from .command import ferry
+from .command_engines import copier, copier_library, in_python, in_script, static, unknown_library
 from .harness import LAVAPIPE_DRIVER, ROOT, VULKAN
 
 
@@ -66,7 +69,8 @@ def test_the_race_fails_the_self_test_when_protection_is_off(program):
     assert re.search(r"input ring failed: the sum of the inputs: \d+ of \d+ values", done.stdout)
     assert re.search(r"plain copies +yes +passed +upload \d", done.stdout)
     assert "protection is OFF" in done.stdout
-    assert done.stdout.endswith("3 of 11 self-tests FAILED.\n")
+    lines = done.stdout.splitlines()
+    assert lines[0] == lines[-1] == "3 of 11 self-tests FAILED."
 
 
 @pytest.fixture(scope="module")
@@ -164,3 +168,83 @@ def test_a_hand_over_to_stock_is_the_problem(program):
     report = report_of(program, FERRY_DISABLE=1)
     assert "FERRY_DISABLE" in report["problem"]
     assert device_of(report, "CPU")["budget"] is None
+
+
+def test_every_form_leads_with_its_verdict(engine):
+    for arguments, verdict in [
+        ([copier(engine)], "Ferry can serve this engine."),
+        (["--", copier(engine)], "Ferry can serve this engine."),
+        (["--", engine.libraries], "Ferry can serve this engine."),
+        (["--", engine.libraries / "libggml.so"], "Ferry can serve this engine."),
+        ([static(engine)], "Ferry cannot take effect:"),
+        (["--", static(engine)], "Ferry cannot take effect:"),
+    ]:
+        assert ferry("doctor", *arguments).stdout.startswith(verdict)
+
+
+@pytest.mark.parametrize("mode", ["serve", "no-buffer", "no-call"])
+@pytest.mark.parametrize("kind", ["binary", "script", "interpreter"])
+def test_a_command_of_any_kind_is_judged(engine, tmp_path, kind, mode):
+    command, program = [copier(engine), mode], copier(engine)
+    if kind == "script":
+        command = [in_script(tmp_path, f"cd /; {program} {mode}; true")]
+    elif kind == "interpreter":
+        command, program = in_python(copier_library(engine), mode), Path(sys.executable).resolve()
+    report = report_of("--", *command)
+    assert (report["ok"], report["program"], report["layout"]) == (True, str(program), "1.0.0")
+    assert report["engine"].startswith(str(engine.libraries / "libggml.so"))
+    assert device_of(report, "CPU")["budget"]
+    assert any("no call" in message for message in report["messages"]) == (mode == "no-call")
+
+
+def test_a_commands_devices_are_tested(engine):
+    report = report_of("--simulate", "discrete", "--", copier(engine))
+    assert "plain copies" in routes(results(report), verdict="passed")
+
+
+def test_a_command_is_stopped_at_the_verdict_with_all_that_it_started(engine, tmp_path):
+    text = '(setsid sleep 600 & echo $! >orphan); "$1" >output; touch went-on'
+    assert report_of("--", in_script(tmp_path, text), copier(engine), cwd=tmp_path)["ok"]
+    assert (tmp_path / "output").read_text() == ""
+    assert not (tmp_path / "went-on").exists()
+    # A process that has ended, and that nobody has waited for, has no program.
+    assert not Path(f"/proc/{int((tmp_path / 'orphan').read_text())}/exe").exists()
+
+
+PROBLEMS = {
+    "static": (lambda e: ["sh", "-c", f"{static(e)}; sleep 600"], "statically into .*/static,"),
+    "unknown": (lambda e: in_python(unknown_library(e)), "unknown layout: .*ggml_gallocr_novel"),
+    "disabled": (lambda e: ["env", "FERRY_DISABLE=1", copier(e)], "FERRY_DISABLE is set"),
+    "cleared": (lambda e: ["env", "-i", copier(e), "serve"], "without Ferry in LD_PRELOAD"),
+    "deep": (lambda e: in_python(copier_library(e), "", "RTLD_DEEPBIND"), "RTLD_DEEPBIND"),
+    "deep server": (lambda e: in_python(copier_library(e), "serve", "RTLD_DEEPBIND"), "DEEPBIND"),
+    "no ggml": (lambda e: ["true"], "true: no ggml was seen"),
+    "failure": (lambda e: [sys.executable, "-c", "import llama_c"], r"status: 1\n(.*\n)*.*llama_c"),
+    "missing": (lambda e: ["no-such-program"], "cannot run no-such-program"),
+}
+
+
+@pytest.mark.parametrize("case", PROBLEMS)
+def test_a_command_that_will_not_be_served_has_its_reason(engine, case):
+    command, problem = PROBLEMS[case]
+    report = report_of("--timeout", "1 h", "--", *command(engine))
+    assert not report["ok"]
+    assert re.search(problem, report["problem"])
+
+
+def test_the_commands_own_environment_decides(engine):
+    assert report_of("--", "env", "-u", "FERRY_DISABLE", copier(engine), FERRY_DISABLE=1)["ok"]
+
+
+@pytest.mark.parametrize("typed", ["0.1", "100ms", "0.1 S"])
+def test_a_command_that_shows_no_ggml_is_stopped_in_time(typed):
+    problem = report_of("--timeout", typed, "--", "sleep", "600")["problem"]
+    assert "within 100ms" in problem
+    assert "--timeout" in problem
+
+
+@pytest.mark.parametrize("arguments", [["--timeout=0"], ["--timeout=soon"], ["engine"]])
+def test_a_mistake_beside_a_command_is_named(arguments):
+    done = ferry("doctor", *arguments, "--", "true")
+    assert done.returncode == 2
+    assert ("such as 90" if "=" in arguments[0] else "ENGINE") in done.stderr

@@ -22,7 +22,7 @@ impl Engine {
                 .with_context(|| format!("{} is neither a file, a folder nor a program on PATH", name.display()))?,
             None => USUAL_PROGRAMS.iter().find_map(|name| which::which(name).ok()).with_context(|| {
                 format!(
-                    "no engine is named, and none of {} is on PATH: run `ferry doctor ENGINE`",
+                    "no engine is named, and none of {} is on PATH: run `ferry doctor ENGINE` or `ferry doctor -- CMD`",
                     USUAL_PROGRAMS.join(", ")
                 )
             })?,
@@ -36,12 +36,23 @@ impl Engine {
         } else {
             linked_ggml(&path)?
         };
+        Self::used_by(&path, &ggml)
+    }
+
+    /// `path` is the program, library or folder through which `ggml` was found.
+    pub fn used_by(path: &Path, ggml: &Path) -> Result<Self> {
         // The file's own name stays, since the rest of ggml lies beside a link and not always beside its target.
         let ggml = ggml.with_file_name("").canonicalize()?.join(ggml.file_name().unwrap_or_default());
         let folders = [path.with_file_name(""), ggml.with_file_name(""), ggml.with_file_name("../bin")];
         let mut folders = folders.into_iter().skip(path.is_dir().into());
         Ok(Self { backends: folders.find(|folder| file_in(folder, "libggml-cpu").is_some()), ggml })
     }
+}
+
+/// Whether it is a folder or a library, which can be examined but not run.
+pub fn cannot_be_run(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.exists() && (path.is_dir() || name.ends_with(".so") || name.contains(".so."))
 }
 
 fn is_named(path: &Path, prefix: &str) -> bool {
@@ -60,7 +71,8 @@ fn linked_ggml(file: &Path) -> Result<PathBuf> {
     let Some((name, place)) = needed.find(|(name, _)| name.starts_with("libggml.so")) else {
         bail!(
             "{} is not linked to a shared libggml. If ggml is linked statically, no preload reaches it: build the \
-             engine with Ferry's inject.cmake. If ggml is loaded at run time, as in Python, name its folder.",
+             engine with Ferry's inject.cmake. If ggml is loaded at run time, as in Python or behind a script, use \
+             `ferry doctor -- CMD`.",
             file.display()
         );
     };

@@ -10,17 +10,20 @@ pub mod probe;
 mod report;
 mod survey;
 mod text;
+mod trial;
 mod vulkan;
 mod workbench;
 
-use crate::launch::{self, Simulation};
+use crate::launch::{Launch, Simulation};
 use anyhow::Result;
 use checks::{CHECKS, Check, Finding};
 use engine::Engine;
 use probe::{Answer, Prober};
 use report::{Device, Report, Survey, Test, Verdict};
-use std::ffi::c_int;
+use std::ffi::{OsString, c_int};
 use std::path::PathBuf;
+use std::time::Duration;
+use trial::Trial;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,21 +37,28 @@ pub struct Options {
     vulkan: bool,
     #[command(flatten)]
     simulation: Simulation,
+    /// How long CMD may run before a ggml is seen in it, such as 90 or 2m
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = trial::parse_timeout)]
+    timeout: Duration,
+    /// A command of any kind. It is run until its first call to ggml, and then killed
+    #[arg(value_name = "CMD", last = true, conflicts_with = "engine")]
+    command: Vec<OsString>,
 }
 
 /// The status is 0 if Ferry serves the engine and every test passed, and otherwise 1.
 pub fn doctor(options: Options) -> Result<c_int> {
-    let library = launch::library()?;
-    let engine = Engine::find(options.engine.as_deref());
-    let mut prober = Prober::new(&library, engine.as_ref().ok(), &options.simulation);
-    let (mut survey, mut problem) = match (&engine, prober.ask::<Survey>(&[], &[])?) {
-        (Err(reason), survey) => (survey.unwrap_or_default(), Some(format!("{reason:#}"))),
-        (Ok(_), Err(reason)) => (Survey::default(), Some(format!("the engine does not load: {reason}"))),
-        (Ok(_), Ok(survey)) => {
-            let problem = survey.hand_over_reason.as_ref().map(|reason| format!("every call goes to stock: {reason}"));
-            (survey, problem)
-        }
+    let launch = Launch::new(&options.command, &options.simulation)?;
+    let examined = |engine| match Engine::find(engine) {
+        Ok(engine) => Trial { engine: Some(engine), ..Trial::default() },
+        Err(reason) => Trial { problem: Some(format!("{reason:#}")), ..Trial::default() },
     };
+    let trial = match &options.command[..] {
+        [] => examined(options.engine.as_deref()),
+        [path] if engine::cannot_be_run(path.as_ref()) => examined(Some(path.as_ref())),
+        _ => trial::run(&launch, options.timeout)?,
+    };
+    let mut prober = Prober::new(&launch.library, trial.engine.as_ref(), &options.simulation);
+    let (mut survey, mut problem) = survey_engine(&mut prober, &trial)?;
     for device in survey.devices.iter_mut().filter(|device| problem.is_none() && device.is_gpu()) {
         CHECKS.iter().try_for_each(|check| examine(&mut prober, device, check))?;
     }
@@ -64,13 +74,40 @@ pub fn doctor(options: Options) -> Result<c_int> {
     let report = Report {
         ok,
         problem,
-        library: library.display().to_string(),
-        engine: engine.as_ref().ok().map(|engine| engine.ggml.display().to_string()),
+        library: launch.library.display().to_string(),
+        program: trial.program.clone(),
+        engine: trial.engine.as_ref().map(|engine| engine.ggml.display().to_string()),
         survey,
         messages: prober.messages,
     };
-    println!("{}", if options.json { serde_json::to_string_pretty(&report)? } else { text::render(&report)? });
+    crate::print(&if options.json { serde_json::to_string_pretty(&report)? } else { text::render(&report)? })?;
     Ok(c_int::from(!ok))
+}
+
+/// What a probe finds, and why Ferry cannot serve the engine. What Ferry said in the command itself overrules the probe,
+/// which lacks the command's environment and its other libraries.
+fn survey_engine(prober: &mut Prober, trial: &Trial) -> Result<(Survey, Option<String>)> {
+    let answer = prober.ask::<Survey>(&[], &[])?;
+    let found = match &answer {
+        Ok(survey) => survey.hand_over_reason.as_ref().map(|reason| format!("every call goes to stock: {reason}")),
+        Err(reason) => Some(format!("the engine does not load: {reason}")),
+    };
+    let mut survey = answer.unwrap_or_default();
+    let Some(verdict) = trial.verdict.clone() else {
+        if trial.program.is_some() && trial.engine.is_some() {
+            prober
+                .messages
+                .push("the command made no call to its ggml, which was therefore judged by itself".to_owned());
+        }
+        return Ok((survey, trial.problem.clone().or(found)));
+    };
+    if let Some(found) = found.filter(|_| trial.problem.is_none()) {
+        prober.messages.push(format!("no device was examined, since outside the command {found}"));
+        survey.devices.clear();
+    }
+    (survey.ggml_version, survey.hand_over_reason) = (Some(verdict.ggml_version), verdict.hand_over_reason);
+    survey.layout = verdict.layout.or(survey.layout);
+    Ok((survey, trial.problem.clone()))
 }
 
 fn examine_vulkan(prober: &mut Prober) -> Result<Answer<Vec<Device>>> {

@@ -2,6 +2,7 @@
 
 use super::engine::Engine;
 use super::{checks, ggml, survey, vulkan};
+use crate::capture::last_lines;
 use crate::launch::{self, Simulation};
 use crate::os;
 use anyhow::{Context, Result};
@@ -109,8 +110,5 @@ fn cause_of_death(output: &Output) -> String {
     if os::missed_deadline(output.status) {
         return format!("no answer in {PATIENCE_SECONDS} seconds");
     }
-    let log = String::from_utf8_lossy(&output.stderr);
-    let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-    let last = lines[lines.len().saturating_sub(6)..].iter().flat_map(|line| ["\n    ", line]);
-    format!("the process ended with {}{}", output.status, last.collect::<String>())
+    format!("the process ended with {}{}", output.status, last_lines(&output.stderr))
 }

@@ -9,6 +9,8 @@ pub struct Report {
     /// Why Ferry cannot serve the engine.
     pub problem: Option<String>,
     pub library: String,
+    /// For a command: the program in which a ggml was found.
+    pub program: Option<String>,
     /// The engine's `libggml`.
     pub engine: Option<String>,
     #[serde(flatten)]

@@ -9,7 +9,9 @@ use tabwriter::TabWriter;
 pub fn render(report: &Report) -> Result<String> {
     let (mut out, survey) = (TabWriter::new(Vec::new()), &report.survey);
     let known = |text: &Option<String>| text.clone().unwrap_or("unknown".to_owned());
+    writeln!(out, "{}\n", conclusion(report))?;
     writeln!(out, "Ferry\t{}, {}", known(&survey.version), report.library)?;
+    report.program.iter().try_for_each(|program| writeln!(out, "program\t{program}"))?;
     if let Some(engine) = &report.engine {
         writeln!(out, "engine\tggml {}, {engine}", known(&survey.ggml_version))?;
         writeln!(out, "layout\t{}", survey.layout.as_deref().unwrap_or("none in use"))?;
@@ -19,6 +21,7 @@ pub fn render(report: &Report) -> Result<String> {
     if !report.messages.is_empty() {
         writeln!(out, "\nmessages\n  {}", report.messages.join("\n  "))?;
     }
+    // The report is longer than a screen.
     write!(out, "\n{}", conclusion(report))?;
     Ok(String::from_utf8(out.into_inner()?)?)
 }
@@ -79,6 +82,7 @@ fn conclusion(report: &Report) -> String {
     let count = |verdict| tests.iter().filter(|test| test.verdict == verdict).count();
     match (&report.problem, count(Verdict::Failed)) {
         (Some(problem), _) => format!("Ferry cannot take effect: {problem}"),
+        _ if report.survey.devices.is_empty() => "Ferry can serve this engine. No device was examined.".to_owned(),
         _ if tests.is_empty() => "Ferry can serve this engine. It has no GPU to test.".to_owned(),
         (None, 0) => format!("Ferry can serve this engine. {} self-tests passed.", count(Verdict::Passed)),
         (None, failed) => format!("{failed} of {} self-tests FAILED.", tests.len()),

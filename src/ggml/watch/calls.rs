@@ -1,7 +1,7 @@
 //! One function for each kind of call. Each runs `body`, which makes the call, and says what that does.
 
 use super::{describe, is_on, state, watch, watch_attempt};
-use crate::ggml::{Backend, Buffer, Device, Event, Graph, Rows, Tensor, Transfer};
+use crate::ggml::{Backend, Buffer, Device, Event, Graph, Rows, Tensor, Transfer, tally};
 use crate::observe::timeline::Stopwatch;
 use crate::observe::{Action, EventKey, Peer, Queue, QueueKey, Subject, Work};
 use std::ffi::c_void;
@@ -61,7 +61,7 @@ pub fn plan_freed(plan: *mut c_void) {
 #[inline]
 pub fn transfer(transfer: Transfer, body: impl FnOnce()) {
     let action = || blocking(&[transfer.tensor()], || describe::transfers(&[transfer]));
-    watch(if transfer.is_set() { "tensor_set" } else { "tensor_get" }, action, body)
+    watch(if transfer.is_set() { "tensor_set" } else { "tensor_get" }, action, || tally::blocking(&[transfer], body))
 }
 
 /// A write of the host's that has no source, under the name of the function that made it.
@@ -76,16 +76,20 @@ pub fn copy<T>(from: Tensor, to: Tensor, body: impl FnOnce() -> T) -> T {
 }
 
 pub fn try_copy(from: Tensor, to: Tensor, body: impl FnOnce() -> bool) -> bool {
+    let body = || tally::copies(&[(from, to)], body);
     watch_attempt("tensor_copy", || blocking(&[from, to], || describe::copies(&[(from, to)])), body)
 }
 
 /// Many sets, or many gets, in one call.
 pub fn batch(transfers: &[Transfer], body: impl FnOnce()) {
     let action = || blocking(&[transfers[0].tensor()], || describe::transfers(transfers));
-    watch(if transfers[0].is_set() { "tensor_set_n" } else { "tensor_get_n" }, action, body)
+    watch(if transfers[0].is_set() { "tensor_set_n" } else { "tensor_get_n" }, action, || {
+        tally::blocking(transfers, body)
+    })
 }
 
 pub fn try_copy_n(pairs: &[(Tensor, Tensor)], body: impl FnOnce() -> bool) -> bool {
+    let body = || tally::copies(pairs, body);
     watch_attempt("tensor_copy_n", || blocking(&[pairs.first()?.1], || describe::copies(pairs)), body)
 }
 
@@ -118,10 +122,12 @@ pub fn stage(from: Tensor, bytes: Rows, slot: Buffer, at: *const u8, body: impl 
 }
 
 #[inline]
-pub fn queued_transfer<T>(backend: Backend, transfer: Transfer, body: impl FnOnce() -> T) -> T {
+pub fn queued_transfer(backend: Backend, transfer: Transfer, body: impl FnOnce() -> bool) -> bool {
     let slot = || if transfer.is_set() { backend.vtable().set_tensor_async } else { backend.vtable().get_tensor_async };
     let action = || slot().and_then(|_| on(backend, || describe::transfers(&[transfer])));
-    watch(if transfer.is_set() { "tensor_set_async" } else { "tensor_get_async" }, action, body)
+    watch(if transfer.is_set() { "tensor_set_async" } else { "tensor_get_async" }, action, || {
+        tally::queued(transfer, body)
+    })
 }
 
 /// The copy follows the source's earlier work and precedes the target's later work. The queue that carries it also
@@ -137,7 +143,7 @@ pub fn copy_async(source: Backend, target: Backend, from: Tensor, to: Tensor, bo
             (_, None) => Action::Do(work),
         })
     };
-    watch_attempt("tensor_copy_async", action, body)
+    watch_attempt("tensor_copy_async", action, || tally::copies(&[(from, to)], body))
 }
 
 /// The bytes of a meta buffer or a multi-buffer are its parts', which are watched one by one.
