@@ -35,7 +35,6 @@ enum Action {
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-#[cfg_attr(test, expect(dead_code, reason = "the tests have their own"))]
 extern "C" fn main() -> c_int {
     let status = match Action::parse() {
         Action::Run(options) => run::run(options),

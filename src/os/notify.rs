@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -25,8 +25,9 @@ const WATCHER: &str = "ferry-watch-";
 /// How long a process waits for a watcher, which may have been stopped.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(3));
 
-/// As they were at load time, since a program may clear its environment.
-static WATCHERS: OnceLock<Vec<String>> = OnceLock::new();
+/// They are read at load time, since a program may clear its environment, or sooner if a constructor calls ggml.
+static WATCHERS: LazyLock<Vec<String>> =
+    LazyLock::new(|| listeners().into_iter().filter(|name| name.starts_with(WATCHER)).collect());
 /// The id of this process, if a watcher has asked to hear of its end. No other is reported: a program that is no engine
 /// may by then be in a sandbox that kills it for opening a socket.
 static FOLLOWED: AtomicU32 = AtomicU32::new(0);
@@ -52,12 +53,12 @@ pub fn send(notice: &str) {
 }
 
 pub fn is_watched() -> bool {
-    WATCHERS.get().is_some()
+    !WATCHERS.is_empty()
 }
 
 /// Returns when each watcher has dealt with the report, or has proved to be gone.
 pub fn report(text: &str, attachment: Option<&File>) {
-    for name in WATCHERS.get().into_iter().flatten() {
+    for name in WATCHERS.iter() {
         if ask(name, text, attachment).is_ok_and(|answer| answer == b"follow") {
             FOLLOWED.store(std::process::id(), Relaxed);
         }
@@ -89,10 +90,7 @@ pub fn shared_counters<const N: usize>() -> io::Result<(&'static [AtomicU64; N],
 }
 
 extern "C" fn at_load() {
-    let watchers: Vec<_> = listeners().into_iter().filter(|name| name.starts_with(WATCHER)).collect();
-    if !watchers.is_empty() && WATCHERS.set(watchers).is_ok() {
-        report(r#""loaded""#, None);
-    }
+    report(r#""loaded""#, None);
 }
 
 extern "C" fn at_unload() {

@@ -56,6 +56,12 @@ def test_the_counts_outlive_any_ending(engine, ending, status):
     assert re.fullmatch(rf"moved 13.0 MiB within host memory {RATE}", closing(done)[1])
 
 
+def test_a_call_ahead_of_ferrys_constructor_is_reported(engine):
+    early = copier(engine, "libearly.so", "-shared", "-fPIC", "-DAT_LOAD")
+    lines = closing(ferry("run", copier(engine, "eager", "-Wl,--no-as-needed", early)))
+    assert lines[0].startswith("eager ran on Ferry")
+
+
 def on_a_card(engine, work, **settings):
     command = work.command(engine, "discrete")
     done = ferry(

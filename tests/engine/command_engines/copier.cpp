@@ -45,4 +45,8 @@ extern "C" int work(const char *argument) {
     return 0;
 }
 
+#ifdef AT_LOAD
+const int early = work("no-buffer");
+#endif
+
 int main(int count, char **arguments) { return work(count > 1 ? arguments[1] : ""); }
