@@ -65,6 +65,12 @@ fn outputs(report: &Report) -> String {
 
 fn describe(change: &Change) -> String {
     let margin = change.margin.map(|margin| format!(" ± {:.1}% (99% interval)", 100.0 * margin)).unwrap_or_default();
-    let meaning = if change.direction == Direction::WithinNoise { ": within the noise" } else { "" };
+    let meaning = match change.direction {
+        Direction::WithinNoise if change.margin.is_some_and(|margin| margin < change.relative.abs()) => {
+            ": too small to count"
+        }
+        Direction::WithinNoise => ": within the noise",
+        Direction::Lower | Direction::Higher => "",
+    };
     format!("{:+.1}%{margin}{meaning}", 100.0 * change.relative)
 }

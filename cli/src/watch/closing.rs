@@ -9,6 +9,9 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+/// The time of fewer bytes is mostly that of the calls.
+const LEAST_TIMED: ByteSize = ByteSize::kib(64);
+
 /// Follows the command, which is the process `root`, to its end. `simulated` names it if it was given simulated devices.
 ///
 /// Some shells end without notice, so an engine's lines come as its own process ends. Those of one that is run again and
@@ -95,7 +98,7 @@ fn size(counts: &Counts, name: &str) -> Option<ByteSize> {
 fn moved(counts: &Counts) -> String {
     let part = |(name, way)| {
         let (all, nanos) = (size(counts, name)?, counts.get(&format!("{name}Nanos")));
-        let rate = size(counts, &format!("{name}Timed")).filter(|_| nanos > 0).map(|timed| {
+        let rate = size(counts, &format!("{name}Timed")).filter(|timed| *timed >= LEAST_TIMED).map(|timed| {
             let rate = ByteSize((timed.0 as f64 * 1e9 / nanos as f64) as u64).display().si();
             if timed == all { format!(" at {rate}/s") } else { format!(" ({timed} at {rate}/s, the rest untimed)") }
         });
