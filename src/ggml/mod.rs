@@ -99,6 +99,7 @@ mod snapshot;
 pub mod stock;
 pub mod summary;
 pub mod symbols;
+pub mod tally;
 mod tensor;
 mod transfer;
 pub mod watch;
