@@ -6,7 +6,7 @@ use super::ops::Ops;
 use super::report::{Level, log_directly};
 use super::summary::{self, Verdict};
 use super::symbols::{self, Symbols};
-use super::{attached, callers, others, recognise, settings, stock};
+use super::{attached, callers, recognise, settings, stock};
 use crate::config::Source;
 use crate::config::engine::EngineSettings;
 use crate::os::fork::Lock;
@@ -121,12 +121,6 @@ pub fn judge() {
         let outcome = verdict().map(|engine| engine.layout_name);
         summary::judged(Verdict { library, version: &symbols::version(symbols::find), outcome })
     }
-}
-
-/// Has each loaded ggml judged, whether it has been called or not.
-pub fn judge_all() {
-    judge();
-    others::judge();
 }
 
 /// Says, once, that Ferry's backend layer is in effect. Loading the simulated device into stock does not get here.

@@ -109,7 +109,7 @@ pub use buffer::{Buffer, span_at};
 pub use buffer_type::BufferType;
 pub use context::Context;
 pub use device::{Device, Holder, Registry};
-pub use engine::{NO_GGML, engine, explain_hand_over, judge, judge_all, recognised, verdict};
+pub use engine::{NO_GGML, engine, explain_hand_over, judge, recognised, verdict};
 pub use graph::{Graph, fresh_uids};
 pub use numbering::Numbering;
 pub use pool::TensorPool;

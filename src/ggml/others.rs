@@ -146,21 +146,6 @@ fn attach(ferry: &Image, name: &CStr, owner: &Image) {
     }
 }
 
-/// Has each other ggml judged by its Ferry.
-pub(super) fn judge() {
-    if attached::symbol(CORE).is_none() {
-        let ggmls: Vec<_> = process::hold(|process| {
-            let used = process.ggmls().iter().filter(|&&ggml| process.ggml_of(ggml) == Some(ggml));
-            used.map(|&ggml| process.place(ggml)).collect()
-        });
-        for ferry in ggmls.into_iter().filter_map(Other::at).filter_map(Other::ferry) {
-            // SAFETY: the type is that of the export.
-            _ = unsafe { ferry.function::<extern "C" fn() -> *const c_char>(c"ferry_hand_over_reason") }
-                .map(|ask| ask());
-        }
-    }
-}
-
 /// How many other Ferries this one knows of.
 pub fn count() -> usize {
     attached::symbols(RELEASE).count()
