@@ -10,6 +10,7 @@ export FERRY_ENGINE=$FERRY_CACHE/llama.cpp
 export FERRY_STOCK=$FERRY_CACHE/stock
 export FERRY_OLDER=$FERRY_CACHE/older
 export FERRY_VULKAN=$FERRY_CACHE/vulkan
+export FERRY_CROSS=$FERRY_CACHE/cross
 export FERRY_MODEL=$FERRY_CACHE/models/SmolLM2-135M-Instruct.gguf
 
 export PATH=$FERRY_CACHE/venv/bin:$PATH
@@ -70,6 +71,11 @@ install_from_conda() {
 report_skips() {
     sed 's/^/skipped: /' "$1"
     [[ ${CI:-} != true || ! -s $1 ]] || fail "with CI=true a skipped test is a failure"
+}
+
+# cross_cargo ARGUMENT...: the cargo of `scripts/setup cross`, which builds for other targets into target/cross.
+cross_cargo() {
+    (cd "$FERRY_ROOT" && PATH=$FERRY_CROSS/bin:$PATH CARGO_TARGET_DIR=$CARGO_TARGET_DIR/cross cargo "$@")
 }
 
 build_ferry() {
