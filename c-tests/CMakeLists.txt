@@ -66,9 +66,9 @@ function(add_program name)
     suite_sources(sources ${arg_SUITES})
     add_executable(${name} support/main.c ${sources})
     target_compile_definitions(${name} PRIVATE ON_STOCK=${arg_ON_STOCK})
-    # Ferry looks the calls of mock/driver.c and mock/hip.c up by name.
+    # Ferry looks the calls of mock/driver.c, mock/hip.c and cases/sycl.c up by name.
     target_link_options(${name} PRIVATE LINKER:--no-as-needed LINKER:--export-dynamic-symbol=cu*
-                        LINKER:--export-dynamic-symbol=hip*)
+                        LINKER:--export-dynamic-symbol=hip* LINKER:--export-dynamic-symbol=_ZN*4sycl*)
     target_link_libraries(${name} PRIVATE c-tests-options c-tests-support ${arg_LIBRARIES}
                           "${STOCK_GGML_BASE}" ${CMAKE_DL_LIBS} m)
 endfunction()

@@ -254,6 +254,7 @@ FERRY_TEST(pageable_access_can_be_declined) {
 FERRY_TEST(a_device_without_system_memory_gets_its_own) {
     ggml_backend_t device = device_with(REGISTERED);
     check_ordinary(DEVICE(.registry = "SYCL"), BIG);
+    check_ordinary(DEVICE(.registry = "OpenCL"), BIG);
     mock_cuda.maps_elsewhere = true;
     check_ordinary(device, BIG);
     mock_sharing.registers = false;

@@ -1,7 +1,7 @@
 //! Buffers: which memory a new one gets, and what Ferry keeps for each until it is freed.
 //!
 //! A buffer has one [`record`]. [`place`] picks the kind of memory from what [`survey`] finds; [`cpu`], [`multi`],
-//! [`pinned`], [`shared`] and [`imported`] are the kinds that Ferry supplies itself.
+//! [`pinned`], [`shared`], [`imported`] and [`usm`] are the kinds that Ferry supplies itself.
 
 pub mod cpu;
 pub mod fit;
@@ -16,6 +16,7 @@ pub mod record;
 mod shared;
 pub mod spare;
 pub mod survey;
+mod usm;
 
 pub use place::contents_of;
 pub use record::{free, retire};
@@ -79,6 +80,7 @@ pub fn is_imported(buffer: Buffer) -> bool {
 /// Where the host finds the buffer's base; NULL if it cannot.
 pub fn host_address(buffer: Buffer) -> *mut u8 {
     let in_ram = shared::memory(buffer, |memory| memory.data()).or_else(|| imported::host_address(buffer));
+    let in_ram = in_ram.or_else(|| usm::memory(buffer, |memory| memory.data()));
     in_ram.or_else(|| buffer.is_host().then(|| buffer.base())).unwrap_or_default()
 }
 

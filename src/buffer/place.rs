@@ -2,7 +2,7 @@
 
 use super::record::{self, Claim};
 use super::survey::{self, Survey, settings};
-use super::{imported, multi, offer, ordinary, shared};
+use super::{imported, multi, offer, ordinary, shared, usm};
 use crate::budget::Mebibytes;
 use crate::budget::policy::{self, Contents, Kind, Reason, Request};
 use crate::driver::SharedMemory;
@@ -87,7 +87,7 @@ fn place(buft: BufferType, request: Request, survey: &Survey) -> Option<(Buffer,
         class: survey.facts.class,
         has_managed: abilities.managed,
         managed_is_uncached: abilities.managed && survey.holder.is_some_and(leaves_managed_uncached),
-        has_system: is_pageable || abilities.registered || imported::suits(buft),
+        has_system: is_pageable || abilities.registered || imported::suits(buft) || usm::suits(buft),
     };
     let (size, shown) = (request.size, Mebibytes(request.size));
     for (kind, reason) in policy::place(device, request, &survey.budget(), survey.ram, settings()) {
@@ -102,6 +102,14 @@ fn place(buft: BufferType, request: Request, survey: &Survey) -> Option<(Buffer,
                 ("pageable system memory", direct(SharedMemory::pageable(gpu, size)))
             }
             (Kind::System, Some(gpu)) => ("registered system memory", direct(SharedMemory::registered(gpu, size))),
+            (Kind::System, None) if usm::suits(buft) => {
+                let made = usm::allocate(buft, size, settings().pageable);
+                match made.as_ref().ok().and_then(|&buffer| usm::memory(buffer, |memory| memory.is_pageable())) {
+                    Some(true) => ("pageable system memory", made),
+                    Some(false) => ("pinned system memory", made),
+                    None => ("system memory", made),
+                }
+            }
             (Kind::System, None) => ("imported system memory", imported::import(buft, size)),
             _ => {
                 if reason != Reason::Plain {

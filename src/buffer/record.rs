@@ -1,6 +1,7 @@
 //! The one record of each buffer. All that Ferry knows about a buffer hangs from it, and ends when that is freed.
 
 use super::page_locks::{self, Destination, PageLocked, When};
+use crate::driver::sycl::Usm;
 use crate::driver::{Pinned, SharedMemory};
 use crate::ggml::{Buffer, Holder, Tensor, engine};
 use crate::os::fork::Lock;
@@ -33,6 +34,7 @@ pub(super) enum Backing {
     Pinned(#[expect(dead_code, reason = "it is kept to be dropped")] Pinned),
     Shared(SharedMemory),
     Imported(Arc<Import>),
+    Usm(Arc<Redirected>),
 }
 
 /// Host memory that a backend has imported.
@@ -48,6 +50,39 @@ impl Drop for Import {
     fn drop(&mut self) {
         // SAFETY: nothing else holds the backend's buffer, and the memory is unmapped only after this.
         unsafe { self.inner.free() }
+    }
+}
+
+/// A backend's own buffer, whose context points at `memory` instead of at the backend's.
+pub(super) struct Redirected {
+    pub inner: Buffer,
+    /// The context's field for the base, and what the backend had put there.
+    field: *mut *mut u8,
+    own_base: *mut u8,
+    pub memory: Usm,
+}
+
+// SAFETY: the field is written only as this is made and dropped.
+unsafe impl Send for Redirected {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Redirected {}
+
+impl Redirected {
+    /// # Safety
+    /// `field` must be where `inner` keeps its base, and nothing else may hold that buffer.
+    pub unsafe fn new(inner: Buffer, field: *mut *mut u8, memory: Usm) -> Self {
+        // SAFETY: the caller's promise.
+        Self { inner, field, own_base: unsafe { field.replace(memory.data()) }, memory }
+    }
+}
+
+impl Drop for Redirected {
+    fn drop(&mut self) {
+        // SAFETY: nothing else holds the backend's buffer, which frees its own memory once it points there again.
+        unsafe {
+            self.field.write(self.own_base);
+            self.inner.free()
+        }
     }
 }
 
@@ -76,7 +111,7 @@ pub(super) fn edit<T>(buffer: Buffer, edit: impl FnOnce(&mut Record) -> T) -> T 
 
 /// Gives a new buffer its memory.
 pub(super) fn back(buffer: Buffer, backing: Backing) -> Buffer {
-    if matches!(backing, Backing::Shared(_) | Backing::Imported(_)) {
+    if matches!(backing, Backing::Shared(_) | Backing::Imported(_) | Backing::Usm(_)) {
         engine().state::<Buffers>().any_in_ram.store(true, Ordering::Release);
     }
     edit(buffer, |record| std::mem::replace(&mut record.backing, backing));

@@ -12,6 +12,7 @@ mod hip;
 mod interface;
 pub mod pinned;
 mod shared_memory;
+pub mod sycl;
 pub mod vendor;
 pub mod vulkan;
 

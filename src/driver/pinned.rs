@@ -9,14 +9,30 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
 
-/// The bytes of every [`Pinned`] in the process.
+/// The bytes of all the fresh memory that Ferry has page-locked in the process.
 pub fn total() -> usize {
     TOTAL.load(Relaxed)
 }
 
+/// Bytes that are part of [`total`] while this lives.
+pub(super) struct Counted(usize);
+
+impl Counted {
+    pub fn new(bytes: usize) -> Self {
+        TOTAL.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        TOTAL.fetch_sub(self.0, Relaxed);
+    }
+}
+
 /// Its owner drops it only when no queued work uses it.
 pub struct Pinned {
-    map: ManuallyDrop<MmapRaw>,
+    pages: ManuallyDrop<(MmapRaw, Counted)>,
     driver: &'static dyn Driver,
     context: Context,
 }
@@ -28,12 +44,12 @@ impl Pinned {
         let start = map.as_mut_ptr().expose_provenance();
         // SAFETY: `drop` unlocks the pages before it unmaps them.
         unsafe { driver.lock(context, start..start + map.len(), access) }.map_err(|error| error.to_string())?;
-        TOTAL.fetch_add(map.len(), Relaxed);
-        Ok(Self { map: ManuallyDrop::new(map.into()), driver, context })
+        let counted = Counted::new(map.len());
+        Ok(Self { pages: ManuallyDrop::new((map.into(), counted)), driver, context })
     }
 
     pub fn data(&self) -> *mut u8 {
-        self.map.as_mut_ptr()
+        self.pages.0.as_mut_ptr()
     }
 }
 
@@ -43,8 +59,7 @@ impl Drop for Pinned {
         // the driver would take later memory at their address for them.
         unsafe {
             if self.driver.unlock(self.context, self.data().addr()).is_ok() {
-                TOTAL.fetch_sub(self.map.len(), Relaxed);
-                ManuallyDrop::drop(&mut self.map);
+                ManuallyDrop::drop(&mut self.pages);
             }
         }
     }

@@ -30,7 +30,7 @@ pub enum Pinning {
 pub enum TracksUse {
     Yes,
     No,
-    /// Without the budget extension, ggml-vulkan calls every heap free.
+    /// Without the budget extension, ggml-vulkan calls every heap free. So does ggml-sycl where it cannot ask the driver.
     UnlessAllIsFree,
 }
 
@@ -73,6 +73,8 @@ pub struct Family {
     pub has_carve_outs: bool,
     /// Host memory that it imports serves as a buffer of the device's own type.
     pub imports_host_memory: bool,
+    /// Its buffers are ggml-sycl's, whose kernels may reach RAM as unified shared memory.
+    pub has_usm: bool,
     /// `GGML_CUDA_ENABLE_UNIFIED_MEMORY` makes all its buffers managed, and its free bytes those of RAM.
     pub can_be_all_managed: bool,
     /// Some of its GPUs give wrong results with caches and compute buffers in managed memory.
@@ -100,6 +102,7 @@ const PLAIN: Family = Family {
     is_remote: false,
     has_carve_outs: false,
     imports_host_memory: false,
+    has_usm: false,
     can_be_all_managed: false,
     managed_is_unreliable: false,
     managed_is_uncached_on: None,
@@ -130,6 +133,8 @@ const VULKAN: Family = Family {
     imports_host_memory: true,
     ..PLAIN
 };
+const SYCL: Family =
+    Family { queues_only_activations: true, tracks_use: TracksUse::UnlessAllIsFree, has_usm: true, ..PLAIN };
 const CANN: Family = Family { local_events: true, queues_only_activations: true, ..PLAIN };
 
 /// The simulated device takes on the habits that it is told to.
@@ -155,7 +160,7 @@ impl Family {
             b"MUSA" => &Self { can_be_all_managed: true, ..PLAIN },
             b"Vulkan" => &VULKAN,
             b"SIM" => &SIMULATED,
-            b"SYCL" => &Self { queues_only_activations: true, ..PLAIN },
+            b"SYCL" => &SYCL,
             b"HTP" => &Self { queues_only_activations: true, is_npu: true, ..PLAIN },
             b"CANN" => &CANN,
             b"MTL" => &Self { holds_until_synchronized: true, ..CANN },
