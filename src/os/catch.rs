@@ -4,21 +4,21 @@
 //! Rust cannot catch a foreign exception, and a `try` in C++ would load a C++ runtime into every process that Ferry is
 //! preloaded into. So this is one stack frame with a personality routine of its own, by the Itanium ABI's base rules.
 
-/// Runs `call`, and returns whether it ended without throwing. Only on x86-64 is the exception caught.
+/// Runs `call`, and returns whether it ended without throwing. Only on x86-64 and AArch64 is the exception caught.
 ///
 /// The exception is destroyed as by any foreign runtime, so `std::uncaught_exceptions` goes on counting it.
 pub fn succeeds(mut call: impl FnMut()) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return x86_64::succeeds(&mut call);
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    return itanium::succeeds(&mut call);
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     {
         call();
         true
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-mod x86_64 {
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod itanium {
     use std::ffi::{c_int, c_void};
 
     type Call<'a> = &'a mut dyn FnMut();
@@ -28,7 +28,7 @@ mod x86_64 {
     const HANDLER_FOUND: c_int = 6;
     const INSTALL_CONTEXT: c_int = 7;
     const CONTINUE_UNWIND: c_int = 8;
-    /// DWARF's number for `rax`.
+    /// DWARF's number for `rax`, and for `x0`.
     const RESULT_REGISTER: c_int = 0;
 
     unsafe extern "C" {
@@ -52,6 +52,7 @@ mod x86_64 {
 
     /// Returns what `run` returns, or the exception that it throws.
     // SAFETY: the body keeps the stack aligned and the C convention, and describes its frame to the unwinder.
+    #[cfg(target_arch = "x86_64")]
     #[unsafe(naked)]
     extern "C-unwind" fn catching_frame(call: &mut Call) -> *mut c_void {
         std::arch::naked_asm!(
@@ -65,6 +66,36 @@ mod x86_64 {
             "endbr64",
             "add rsp, 8",
             ".cfi_adjust_cfa_offset -8",
+            "ret",
+            ".cfi_endproc",
+            personality = sym personality,
+            run = sym run,
+        )
+    }
+
+    /// Returns what `run` returns, or the exception that it throws.
+    // SAFETY: the body keeps the stack aligned and the C convention, and describes its frame to the unwinder.
+    #[cfg(target_arch = "aarch64")]
+    #[unsafe(naked)]
+    extern "C-unwind" fn catching_frame(call: &mut Call) -> *mut c_void {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            // A signed 32-bit offset from here.
+            ".cfi_personality 0x1b, {personality}",
+            // `bti c`: a linker's veneer comes here by an indirect jump.
+            "hint #34",
+            "stp x29, x30, [sp, #-16]!",
+            ".cfi_def_cfa_offset 16",
+            ".cfi_offset x29, -16",
+            ".cfi_offset x30, -8",
+            "mov x29, sp",
+            "bl {run}",
+            // `bti j`: so does the unwinder.
+            "hint #36",
+            "ldp x29, x30, [sp], #16",
+            ".cfi_def_cfa_offset 0",
+            ".cfi_restore x29",
+            ".cfi_restore x30",
             "ret",
             ".cfi_endproc",
             personality = sym personality,
