@@ -4,7 +4,7 @@ use super::survey::Survey;
 use super::{ordinary, record};
 use crate::budget::Figures;
 use crate::budget::pools::{Budget, Pool};
-use crate::ggml::{Buffer, BufferType, Holder, others};
+use crate::ggml::{Buffer, BufferType, Holder, attached};
 use crate::optional::{self, Optional, Shortage};
 
 fn spare(survey: &Survey, budget: &Budget, scratch: usize) -> isize {
@@ -57,14 +57,14 @@ pub fn with_room(buft: BufferType, size: usize, allocate: impl Fn() -> Option<Bu
 /// Comes before a backend that computes in `buft` may take `size` bytes by itself. Page locks would free too little.
 pub fn make_room_for_scratch(buft: BufferType, size: usize) {
     let may_go = |optional: &dyn Optional| optional.holder() == buft.holder() && optional.can_expire();
-    if others::count() > 0 || optional::all().any(|optional| may_go(&*optional)) {
+    if attached::other_ferries() > 0 || optional::all().any(|optional| may_go(&*optional)) {
         make_room(buft, size, may_go);
     }
 }
 
 fn make_room(buft: BufferType, size: usize, may_go: impl Fn(&dyn Optional) -> bool) -> Option<Shortage> {
     let holder = buft.holder();
-    let may_be_held = || optional::held(holder) + optional::held(None) > 0 || others::count() > 0;
+    let may_be_held = || optional::held(holder) + optional::held(None) > 0 || attached::other_ferries() > 0;
     let survey = (size > 0 && may_be_held()).then(|| Survey::of(holder))?;
     let budget = Budget::new(&survey.facts, survey.ram);
     let competes = |other: Holder| other == holder || (other.is_none() && budget.draws_on_ram());
@@ -75,7 +75,7 @@ fn make_room(buft: BufferType, size: usize, may_go: impl Fn(&dyn Optional) -> bo
 /// The devices of another ggml cannot be told from this one's, so all that is held for it goes.
 fn give_back(chosen: impl Fn(&dyn Optional) -> bool) -> Shortage {
     let mut shortage = optional::give_back(chosen);
-    shortage.freed += others::release_optional_memory();
+    shortage.freed += attached::release_others_memory();
     shortage
 }
 

@@ -7,8 +7,7 @@
 use super::record::{self, Backing, Redirected};
 use crate::driver::sycl::{Queue, Usm};
 use crate::ggml::raw::{BufferVtable, USAGE_COMPUTE};
-use crate::ggml::{Buffer, BufferType, Direction, Rows, Tensor, Transfer, watch};
-use crate::os::library::Library;
+use crate::ggml::{Buffer, BufferType, Direction, Rows, Tensor, Transfer, symbols, watch};
 use crate::{fatal, memcpy};
 use std::ffi::c_void;
 use std::mem::offset_of;
@@ -46,9 +45,9 @@ pub fn allocate(buft: BufferType, size: usize, may_be_pageable: bool) -> Result<
     let inner = scopeguard::guard(inner, |inner| unsafe { inner.free() });
     let (context, queue) = recognise(*inner).ok_or(UNKNOWN_LAYOUT)?;
     let stock = inner.vtable();
-    let backend = stock.get_base.and_then(|slot| Library::holding(slot as *const c_void));
+    let backend = stock.get_base.and_then(|slot| symbols::library_holding(slot as usize)).ok_or(UNKNOWN_LAYOUT)?;
     // SAFETY: this is the backend's queue for the device, which it keeps until the process ends.
-    let queue = unsafe { Queue::new(backend.unwrap_or_else(Library::program), queue) }?;
+    let queue = unsafe { Queue::new(backend, queue) }?;
     let memory = Usm::new(queue, size, may_be_pageable)?;
     let inner = scopeguard::ScopeGuard::into_inner(inner);
     // SAFETY: that field is where the backend keeps the buffer's base, and the buffer is Ferry's alone.

@@ -2,6 +2,7 @@
 
 use super::Error;
 use crate::os::library::Library;
+use crate::os::loader;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
@@ -27,7 +28,7 @@ pub const HOST: c_int = -1;
 /// The driver, under the name by which ggml has it. `libcuda.so` may be the toolkit's stub, in which every call fails.
 pub fn library() -> Option<&'static Library> {
     static LIBRARY: OnceLock<Option<&Library>> = OnceLock::new();
-    *LIBRARY.get_or_init(|| Library::load("libcuda.so.1").ok())
+    *LIBRARY.get_or_init(|| Library::load(loader::CUDA).ok())
 }
 
 /// Each function is looked up at its first call. A driver that lacks it fails that call alone.

@@ -3,6 +3,7 @@
 
 use super::{Abilities, Access, Context, Driver, Error, Memory};
 use crate::os::library::Library;
+use crate::os::loader;
 use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut, with_exposed_provenance_mut as pointer};
@@ -34,8 +35,7 @@ struct Hip {
 
 /// The runtime that the engine has loaded. A second one, of another version, would know none of its memory.
 pub fn load() -> Option<&'static dyn Driver> {
-    let names = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
-    let library = names.iter().find_map(Library::open)?;
+    let library = loader::HIP.iter().find_map(Library::open)?;
     // SAFETY: each symbol has its field's type, and the library stays open.
     unsafe {
         Some(Box::leak(Box::new(Hip {

@@ -9,6 +9,9 @@ use std::sync::OnceLock;
 /// A function that only a ggml's tensor core has. The one that is attached says which ggml this Ferry serves.
 pub const CORE: &CStr = c"ggml_op_name";
 
+/// Each other Ferry in the process attaches its own.
+pub const RELEASE: &CStr = c"ferry_release_optional_memory";
+
 /// What the CMake shim read in the engine's headers.
 pub struct Headers {
     pub api_version: c_int,
@@ -43,4 +46,16 @@ pub fn symbols(name: &CStr) -> impl Iterator<Item = NonNull<c_void>> {
 
 pub fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
     symbols(name).next()
+}
+
+/// How many other Ferries this one knows of.
+pub fn other_ferries() -> usize {
+    symbols(RELEASE).count()
+}
+
+/// Has them give back their optional memory, and returns its bytes.
+pub fn release_others_memory() -> usize {
+    // SAFETY: the type is that of the export.
+    let call = |release| unsafe { std::mem::transmute::<NonNull<c_void>, extern "C-unwind" fn() -> usize>(release) }();
+    symbols(RELEASE).map(call).sum()
 }

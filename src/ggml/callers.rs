@@ -5,7 +5,8 @@
 
 use super::process::{self, Process};
 use crate::os::image::{Image, Import};
-use crate::os::library::{self, Place};
+use crate::os::library::Place;
+use crate::os::loader;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -66,15 +67,17 @@ impl Call<'_> {
     }
 }
 
-/// Whether some of the calls that are meant for Ferry go straight to `ggml`, as those of a library do that was loaded
+/// Fails if some of the calls that are meant for Ferry go straight to `ggml`, as those of a library do that was loaded
 /// ahead of Ferry. Stock's objects and Ferry's may not meet, so the others must then go there too.
-pub fn bypass_ferry(ggml: &Image) -> bool {
+pub fn claim(ggml: &Image) -> Result<(), String> {
     let has_bypass = process::hold(|process| {
         let is_bypass = |import: Import| import.is_bound_to(ggml) && process.ferry().find(import.name).is_some();
         !process.ferry().is_program() && process.users().any(|user| process.images()[user].imports().any(is_bypass))
     });
     // Where stock is the first in the global scope, no call comes here by name, and none has been missed.
-    has_bypass
-        && library::find_global(c"ferry_version").is_some()
-        && library::find_global(c"ggml_backend_sched_new").is_none_or(|scheduler| !ggml.contains(scheduler))
+    let is_bypassed = has_bypass
+        && loader::find_global(c"ferry_version").is_some()
+        && loader::find_global(c"ggml_backend_sched_new").is_none_or(|scheduler| !ggml.contains(scheduler));
+    let reason = "the engine was loaded ahead of Ferry, or with RTLD_DEEPBIND: load or import Ferry first";
+    if is_bypassed { Err(reason.into()) } else { Ok(()) }
 }

@@ -1,12 +1,16 @@
 //! The ggml that this Ferry serves, and whether it is to take its calls.
 
+#[cfg(target_os = "linux")]
+use super::callers::claim;
+#[cfg(windows)]
+use super::detours::claim;
 use super::layout::Layout;
 use super::once::is_new;
 use super::ops::Ops;
 use super::report::{Level, log_directly};
 use super::summary::{self, Verdict};
 use super::symbols::{self, Symbols};
-use super::{attached, callers, recognise, settings, stock};
+use super::{attached, recognise, settings, stock};
 use crate::config::Source;
 use crate::config::engine::EngineSettings;
 use crate::os::fork::Lock;
@@ -52,8 +56,13 @@ static ENGINE: OnceLock<Result<Engine, String>> = OnceLock::new();
 /// The one reason that may pass: a program can load its engine late.
 pub const NO_GGML: &str = "no loaded library holds a ggml; a static engine must be built through cmake/inject.cmake";
 const DISABLED: &str = "FERRY_DISABLE is set";
-const BYPASSED: &str = "the engine was loaded ahead of Ferry, or with RTLD_DEEPBIND: load or import Ferry first";
 const KNOWN: &str = "Ferry knows ggml 0.9.5 to 1.0.0";
+
+/// Only a Ferry that is built in has a ggml there.
+#[cfg(target_os = "macos")]
+fn claim(_ggml: &crate::os::image::Image) -> Result<(), String> {
+    Err(NO_GGML.into())
+}
 
 fn has_ggml() -> bool {
     attached::headers().is_some() || stock::library().is_some()
@@ -93,17 +102,17 @@ pub fn verdict() -> Result<&'static Engine, &'static str> {
         unsaid.for_each(|warning| log_directly(Level::Warn, format_args!("{warning}")));
         asked && !built_in
     });
-    static IS_BYPASSED: OnceLock<bool> = OnceLock::new();
+    static CLAIM: OnceLock<Result<(), String>> = OnceLock::new();
     if *IS_DISABLED {
         return Err(DISABLED);
     }
     let engine = recognised()?;
     // Outside the cell: the loader may wait for a constructor that is waiting here.
-    let is_bypassed = IS_BYPASSED.get().unwrap_or_else(|| {
-        let found = attached::headers().is_none() && stock::library().is_some_and(|ggml| callers::bypass_ferry(ggml));
-        IS_BYPASSED.get_or_init(|| found)
+    let claimed = CLAIM.get().unwrap_or_else(|| {
+        let claimed = stock::library().filter(|_| attached::headers().is_none()).map_or(Ok(()), |ggml| claim(ggml));
+        CLAIM.get_or_init(|| claimed)
     });
-    if *is_bypassed { Err(BYPASSED) } else { Ok(engine) }
+    claimed.as_ref().map(|()| engine).map_err(String::as_str)
 }
 
 /// Says, once, that calls go to stock, with the `reason` that [`verdict`] gave.

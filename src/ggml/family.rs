@@ -108,11 +108,14 @@ const PLAIN: Family = Family {
     managed_is_uncached_on: None,
 };
 
+/// Windows's drivers page a card's memory and batch its queues, and nothing has been measured under them.
+const IS_MEASURED: bool = cfg!(target_os = "linux");
+
 /// ggml builds ROCm's backend from CUDA's source.
 const LIKE_CUDA: Family = Family { pinning: Pinning::Driver, reads_pinned: true, can_be_all_managed: true, ..PLAIN };
 const CUDA: Family = Family {
     driver: Some(DriverKind::Cuda),
-    streams_well: true,
+    streams_well: IS_MEASURED,
     packs_tightly: true,
     managed_is_uncached_on: Some("Thor"),
     ..LIKE_CUDA
@@ -126,7 +129,7 @@ const VULKAN: Family = Family {
     target_copies: true,
     events_pile_up: true,
     holds_until_synchronized: true,
-    streams_well: true,
+    streams_well: IS_MEASURED,
     streams_by_host: true,
     tracks_use: TracksUse::UnlessAllIsFree,
     has_carve_outs: true,

@@ -76,8 +76,11 @@ pub mod attached;
 mod backend;
 mod buffer;
 mod buffer_type;
+#[cfg(target_os = "linux")]
 pub mod callers;
 mod context;
+#[cfg(windows)]
+mod detours;
 mod device;
 mod engine;
 pub mod family;
@@ -87,6 +90,7 @@ pub mod llama;
 mod numbering;
 pub mod once;
 pub mod ops;
+#[cfg(target_os = "linux")]
 pub mod others;
 mod pool;
 mod process;

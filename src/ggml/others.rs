@@ -5,19 +5,18 @@
 //!
 //! No lock is held while the loader is asked, since a library's constructor runs under the loader's and may get here.
 
-use super::attached::{self, CORE};
+use super::attached::{CORE, RELEASE};
 use super::callers::Call;
 use super::report::{Level, log_directly};
 use super::summary::{self, Verdict};
 use super::{process, stock, symbols};
 use crate::os::fork::Lock;
 use crate::os::image::Image;
-use crate::os::library::{Kept, Library, Place};
+use crate::os::library::{Kept, Place};
+use crate::os::loader;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
-
-const RELEASE: &CStr = c"ferry_release_optional_memory";
 
 /// A ggml that is not this Ferry's.
 pub struct Other {
@@ -110,7 +109,7 @@ impl Other {
             return Ok(built_in);
         }
         let ferry = this_ferry().ok_or("Ferry is part of the program")?;
-        let copy = Library::load_copy(ferry.path()).map_err(|why| why.to_string())?;
+        let copy = loader::load_copy(ferry.path()).map_err(|why| why.to_string())?;
         // SAFETY: the address is not followed.
         let release = unsafe { copy.function::<*const c_void>(&RELEASE.to_string_lossy()) }.ok();
         let copy = release.and_then(|release| library_at(release.addr()));
@@ -144,16 +143,4 @@ fn attach(ferry: &Image, name: &CStr, owner: &Image) {
     if let Some(attach) = unsafe { ferry.function::<Attach>(c"ferry_attach_symbol") } {
         attach(name.as_ptr(), owner.find(name));
     }
-}
-
-/// How many other Ferries this one knows of.
-pub fn count() -> usize {
-    attached::symbols(RELEASE).count()
-}
-
-/// Has them give back their optional memory, and returns its bytes.
-pub fn release_optional_memory() -> usize {
-    // SAFETY: the type is that of the export.
-    let call = |release| unsafe { std::mem::transmute::<NonNull<c_void>, extern "C-unwind" fn() -> usize>(release) }();
-    attached::symbols(RELEASE).map(call).sum()
 }

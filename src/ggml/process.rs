@@ -5,7 +5,8 @@ use super::attached::CORE;
 use crate::os::fork::Lock;
 use crate::os::image::Image;
 use crate::os::library::Place;
-use crate::os::loaded::{List, Loaded};
+use crate::os::loaded::Loaded;
+use crate::os::loader::List;
 
 /// What follows from the list alone.
 struct Survey {
@@ -76,6 +77,7 @@ impl Process<'_> {
     }
 
     /// The libraries that were linked to a ggml, and the ggmls themselves.
+    #[cfg(target_os = "linux")]
     pub fn users(&self) -> impl Iterator<Item = usize> {
         (0..self.images().len()).filter(|&at| self.survey.linked[at].is_some())
     }
@@ -86,10 +88,7 @@ impl Process<'_> {
     /// same group. The library's imports show that or, where none is bound yet, those of the linked ggml.
     pub fn ggml_of(&self, library: usize) -> Option<usize> {
         let images = self.images();
-        let bound = |user: usize| {
-            let is_bound = |&ggml: &usize| images[user].imports().any(|import| import.is_bound_to(&images[ggml]));
-            self.ggmls().iter().copied().find(is_bound)
-        };
+        let bound = |user: usize| self.ggmls().iter().copied().find(|&ggml| images[user].is_bound_to(&images[ggml]));
         let linked = self.survey.linked[library];
         if linked.is_some() && self.ggmls().len() == 1 {
             return linked;
@@ -98,6 +97,7 @@ impl Process<'_> {
     }
 
     /// The users that the loader has finished relocating, given that `running` has been called.
+    #[cfg(target_os = "linux")]
     pub fn users_ready_by(&self, running: usize) -> impl Iterator<Item = usize> {
         let needed = self.loaded.closure(running);
         let others = self.users().filter(move |&user| user < running || (user > running && needed.contains(&user)));

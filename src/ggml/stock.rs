@@ -26,6 +26,7 @@ pub fn library() -> Option<&'static Kept> {
 }
 
 /// Whether every call that reaches this Ferry is meant for its own ggml, now and later.
+#[cfg(target_os = "linux")]
 pub fn gets_all_calls() -> bool {
     let is_programs = |own: &Kept| {
         process::hold(|process| process.programs_ggml().is_some_and(|ggml| process.images()[ggml] == **own))

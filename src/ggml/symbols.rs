@@ -5,6 +5,7 @@
 
 use super::raw::{InitParams, Op, Usage};
 use super::{Buffer, BufferType, Context, Graph, Tensor, attached, process, stock};
+use crate::os::library::Library;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
@@ -81,6 +82,11 @@ pub fn find(name: &CStr) -> Option<NonNull<c_void>> {
         (holder.is(stock) || holder.keep().is_some()).then_some(function)
     };
     attached::symbol(name).or_else(in_engine)
+}
+
+/// The library that `address` lies in, or the program, in which to look up what it and its dependencies export.
+pub fn library_holding(address: usize) -> Option<Library> {
+    Library::open(process::hold(|process| Some(process.images()[process.holding(address)?].path().to_owned()))?)
 }
 
 /// A ggml's own word for its version, given the way to find its functions.

@@ -2,7 +2,7 @@
 
 use super::{Cause, Optional, idle};
 use crate::ggml::{Holder, tally};
-use crate::os::process::this_thread;
+use crate::os::this_thread;
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;

@@ -2,128 +2,59 @@
 //! from destructors, and while another exception unwinds.
 //!
 //! Rust cannot catch a foreign exception, and a `try` in C++ would load a C++ runtime into every process that Ferry is
-//! preloaded into. So this is one stack frame with a personality routine of its own, by the Itanium ABI's base rules.
+//! preloaded into. So this is one stack frame with a handler of its own.
 
-/// Runs `call`, and returns whether it ended without throwing. Only on x86-64 and AArch64 is the exception caught.
+#[cfg(has_stubs)]
+#[cfg_attr(target_env = "msvc", path = "catch/msvc.rs")]
+#[cfg_attr(not(target_env = "msvc"), path = "catch/itanium.rs")]
+mod frame;
+
+/// Runs `call`, and returns whether it ended without throwing. On a target for which Ferry has no machine code, the
+/// exception passes.
 ///
-/// The exception is destroyed as by any foreign runtime, so `std::uncaught_exceptions` goes on counting it.
+/// The exception is destroyed as by any foreign runtime, so `std::uncaught_exceptions` may go on counting it.
 pub fn succeeds(mut call: impl FnMut()) -> bool {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    return itanium::succeeds(&mut call);
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    {
-        call();
-        true
-    }
+    #[cfg(has_stubs)]
+    return frame::succeeds(&mut call);
+    #[cfg(not(has_stubs))]
+    run(&mut (&mut call as Call)).is_null()
 }
 
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-mod itanium {
-    use std::ffi::{c_int, c_void};
+type Call<'a> = &'a mut dyn FnMut();
 
-    type Call<'a> = &'a mut dyn FnMut();
-
-    const SEARCH_PHASE: c_int = 1;
-    const FORCED_UNWIND: c_int = 8;
-    const HANDLER_FOUND: c_int = 6;
-    const INSTALL_CONTEXT: c_int = 7;
-    const CONTINUE_UNWIND: c_int = 8;
-    /// DWARF's number for `rax`, and for `x0`.
-    const RESULT_REGISTER: c_int = 0;
-
-    unsafe extern "C" {
-        fn _Unwind_SetGR(context: *mut c_void, register: c_int, value: *mut c_void);
-        fn _Unwind_DeleteException(exception: *mut c_void);
-    }
-
-    pub fn succeeds(mut call: Call) -> bool {
-        let exception = catching_frame(&mut call);
-        if !exception.is_null() {
-            // SAFETY: the exception was caught, so nothing else refers to it.
-            unsafe { _Unwind_DeleteException(exception) }
-        }
-        exception.is_null()
-    }
-
-    extern "C-unwind" fn run(call: &mut Call) -> *mut c_void {
-        call();
-        std::ptr::null_mut()
-    }
-
-    /// Returns what `run` returns, or the exception that it throws.
-    // SAFETY: the body keeps the stack aligned and the C convention, and describes its frame to the unwinder.
-    #[cfg(target_arch = "x86_64")]
-    #[unsafe(naked)]
-    extern "C-unwind" fn catching_frame(call: &mut Call) -> *mut c_void {
-        std::arch::naked_asm!(
-            ".cfi_startproc",
-            // A signed 32-bit offset from here.
-            ".cfi_personality 0x1b, {personality}",
-            "sub rsp, 8",
-            ".cfi_adjust_cfa_offset 8",
-            "call {run}",
-            // The unwinder comes here by an indirect jump.
-            "endbr64",
-            "add rsp, 8",
-            ".cfi_adjust_cfa_offset -8",
-            "ret",
-            ".cfi_endproc",
-            personality = sym personality,
-            run = sym run,
-        )
-    }
-
-    /// Returns what `run` returns, or the exception that it throws.
-    // SAFETY: the body keeps the stack aligned and the C convention, and describes its frame to the unwinder.
-    #[cfg(target_arch = "aarch64")]
-    #[unsafe(naked)]
-    extern "C-unwind" fn catching_frame(call: &mut Call) -> *mut c_void {
-        std::arch::naked_asm!(
-            ".cfi_startproc",
-            // A signed 32-bit offset from here.
-            ".cfi_personality 0x1b, {personality}",
-            // `bti c`: a linker's veneer comes here by an indirect jump.
-            "hint #34",
-            "stp x29, x30, [sp, #-16]!",
-            ".cfi_def_cfa_offset 16",
-            ".cfi_offset x29, -16",
-            ".cfi_offset x30, -8",
-            "mov x29, sp",
-            "bl {run}",
-            // `bti j`: so does the unwinder.
-            "hint #36",
-            "ldp x29, x30, [sp], #16",
-            ".cfi_def_cfa_offset 0",
-            ".cfi_restore x29",
-            ".cfi_restore x30",
-            "ret",
-            ".cfi_endproc",
-            personality = sym personality,
-            run = sym run,
-        )
-    }
-
-    /// Resumes the frame after its call, as if that had returned the exception. Panics and a thread's cancellation
-    /// pass.
-    unsafe extern "C" fn personality(
-        _version: c_int,
-        actions: c_int,
-        class: u64,
-        exception: *mut c_void,
-        context: *mut c_void,
-    ) -> c_int {
-        // A class is four letters for the vendor, then four for the language.
-        if !class.to_be_bytes()[4..].starts_with(b"C++") || actions & FORCED_UNWIND != 0 {
-            return CONTINUE_UNWIND;
-        }
-        if actions & SEARCH_PHASE != 0 {
-            return HANDLER_FOUND;
-        }
-        // SAFETY: the unwinder passed this context, and the register is one that a personality routine may set.
-        unsafe { _Unwind_SetGR(context, RESULT_REGISTER, exception) };
-        INSTALL_CONTEXT
-    }
+extern "C-unwind" fn run(call: &mut Call) -> *mut std::ffi::c_void {
+    call();
+    std::ptr::null_mut()
 }
+
+/// Defines `catching_frame` on Windows. It returns what `run` returns, or what `$handler` has it resume with.
+#[cfg(windows)]
+macro_rules! seh_frame {
+    ($handler:ident) => {
+        // SAFETY: the body keeps the stack aligned and the C convention, and describes its frame to the unwinder.
+        #[unsafe(naked)]
+        extern "C-unwind" fn catching_frame(call: &mut Call) -> *mut c_void {
+            std::arch::naked_asm!(
+                ".seh_proc {frame}",
+                ".seh_handler {handler}, @unwind, @except",
+                "sub rsp, 40",
+                ".seh_stackalloc 40",
+                ".seh_endprologue",
+                "call {run}",
+                // A frame that has reached its epilogue has no handler.
+                "nop",
+                "add rsp, 40",
+                "ret",
+                ".seh_endproc",
+                frame = sym catching_frame,
+                handler = sym $handler,
+                run = sym run,
+            )
+        }
+    };
+}
+#[cfg(windows)]
+use seh_frame;
 
 #[cfg(test)]
 mod tests {

@@ -5,15 +5,12 @@
 //!
 //! The mutexes are the standard library's. parking_lot's may hand a lock straight to a waiter, which a child lacks.
 
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
+#![cfg_attr(windows, expect(dead_code, reason = "nothing forks there"))]
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
-use std::time::{Duration, Instant};
 
 const MAX_LOCKS: usize = 32;
-/// How long a fork waits for the locks. A crash handler that forks a debugger may hold one itself.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A mutex that lives as long as the process. It never allocates.
 pub struct Lock<T> {
@@ -67,9 +64,9 @@ fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 }
 
 /// Keeps a lock until it is dropped. A child calls it instead.
-type Hold = Box<dyn FnOnce()>;
+pub(super) type Hold = Box<dyn FnOnce()>;
 
-trait AnyLock: Sync {
+pub(super) trait AnyLock: Sync {
     fn try_hold(&'static self) -> Option<Hold>;
 }
 
@@ -81,42 +78,4 @@ impl<T: Send> AnyLock for Lock<T> {
 }
 
 /// The locks that have ever been taken.
-static LISTED: Mutex<[Option<&dyn AnyLock>; MAX_LOCKS]> = Mutex::new([None; MAX_LOCKS]);
-
-thread_local! {
-    /// It has no destructor, so an exit handler can still fork.
-    static HOLDS: Cell<ManuallyDrop<Vec<Hold>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
-}
-
-/// Takes all locks or none, so the order in which other threads nest them does not matter.
-extern "C" fn before_fork() {
-    let start = Instant::now();
-    loop {
-        let listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut holds: Vec<_> = listed.iter().flatten().map(|lock| lock.try_hold()).collect();
-        if holds.iter().all(Option::is_some) || start.elapsed() > PATIENCE {
-            holds.push(Some(Box::new(move || drop(listed))));
-            return HOLDS.set(ManuallyDrop::new(holds.into_iter().flatten().collect()));
-        }
-        drop((holds, listed));
-        std::thread::yield_now();
-    }
-}
-
-extern "C" fn in_parent() {
-    drop(ManuallyDrop::into_inner(HOLDS.take()));
-}
-
-extern "C" fn in_child() {
-    ManuallyDrop::into_inner(HOLDS.take()).into_iter().for_each(|hold| hold());
-}
-
-extern "C" fn install() {
-    // SAFETY: the handlers take no arguments and do not unwind. libc removes them if this library is unloaded.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-}
-
-/// At load time, since a later start could itself be cut short by a fork.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = install;
+pub(super) static LISTED: Mutex<[Option<&dyn AnyLock>; MAX_LOCKS]> = Mutex::new([None; MAX_LOCKS]);

@@ -3,7 +3,7 @@
 use super::events::Events;
 use crate::ggml::{Backend, Event, watch};
 use crate::os::catch;
-use crate::os::process::this_thread;
+use crate::os::this_thread;
 use crate::plan::ledger::{EVENTS, EventId, Ledger};
 use crate::plan::ranges::Tick;
 use parking_lot::{Mutex, MutexGuard};

@@ -6,7 +6,7 @@ use super::operands::whereabouts;
 use super::simulator;
 use crate::ensure;
 use crate::ggml::{Buffer, Tensor};
-use crate::os::maps::{self, Mapped};
+use crate::os::{Mapped, maps};
 use std::ops::Range;
 
 /// For a tensor that the device is about to touch.

@@ -1,8 +1,9 @@
 //! The stubs' machine code. A stub puts its [`Binding`]'s address in a register that no call from C passes anything in, and
 //! jumps to the binding's target.
 
-use super::Export;
-use crate::ggml::callers::Call;
+use super::destination::{self, Export};
+#[cfg(target_os = "linux")]
+use crate::ggml::{callers::Call, stock};
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -26,6 +27,7 @@ impl Binding {
     }
 
     /// Every stub's.
+    #[cfg(target_os = "linux")]
     fn all() -> &'static [Self] {
         unsafe extern "C" {
             static __start_ferry_bindings: [u8; 0];
@@ -38,12 +40,18 @@ impl Binding {
     }
 
     /// Threads that get here together all store the same. The callees are libffi's register, and a compiler's.
+    #[cfg_attr(windows, expect(unused_variables, reason = "only one ggml's calls come here"))]
     extern "C" fn resolve(&self, return_address: usize, callee: usize, other_callee: usize) -> *mut c_void {
-        let call = Call { name: self.export.name, return_address, callees: [callee, other_callee] };
-        let (function, is_final) = super::destination(&call, self.export, Self::all().iter().map(|each| each.export));
-        if is_final {
-            self.target.store(function, Ordering::Release);
+        if let Some(function) = destination::on_trial(self.export) {
+            return function;
         }
+        #[cfg(target_os = "linux")]
+        if !stock::gets_all_calls() {
+            let call = Call { name: self.export.name, return_address, callees: [callee, other_callee] };
+            return destination::routed(&call, self.export, Self::all().iter().map(|each| each.export));
+        }
+        let function = destination::own(self.export);
+        self.target.store(function, Ordering::Release);
         function
     }
 }
@@ -55,14 +63,16 @@ macro_rules! stub {
 
         const _: () = {
             use $crate::abi::hand_over::jump::Binding;
-            #[unsafe(link_section = "ferry_bindings")]
+            #[cfg_attr(target_os = "linux", unsafe(link_section = "ferry_bindings"))]
             static BINDING: Binding = Binding::new(concat!(stringify!($name), "\0"), $name as *mut _);
 
             // SAFETY: it changes only scratch registers, and goes on to a function that takes the caller's arguments.
             #[unsafe(naked)]
             #[unsafe(export_name = stringify!($name))]
             extern "C-unwind" fn stub() {
-                #[cfg(target_arch = "x86_64")]
+                #[cfg(windows)]
+                std::arch::naked_asm!("lea r10, [rip + {0}]", "jmp [r10]", sym BINDING);
+                #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
                 std::arch::naked_asm!("mov r10, [rip + {0}@GOTPCREL]", "jmp [r10]", sym BINDING);
                 #[cfg(target_arch = "aarch64")]
                 std::arch::naked_asm!(
@@ -81,7 +91,26 @@ macro_rules! stub {
 pub(in crate::abi) use stub;
 
 /// Calls [`Binding::resolve`] with every register that can hold an argument saved, and jumps to the result.
-#[cfg(target_arch = "x86_64")]
+#[cfg(windows)]
+#[unsafe(naked)]
+unsafe extern "C" fn ask() {
+    naked_asm!(
+        // Four words for the callee, four vectors, and one word that aligns the stack.
+        ".irp register, rcx, rdx, r8, r9; push \\register; .endr",
+        "sub rsp, 104",
+        ".irp n, 0, 1, 2, 3; movaps [rsp + 32 + 16 * \\n], xmm\\n; .endr",
+        "mov rcx, r10",
+        "call {resolve}",
+        ".irp n, 0, 1, 2, 3; movaps xmm\\n, [rsp + 32 + 16 * \\n]; .endr",
+        "add rsp, 104",
+        ".irp register, r9, r8, rdx, rcx; pop \\register; .endr",
+        "jmp rax",
+        resolve = sym Binding::resolve,
+    )
+}
+
+/// Calls [`Binding::resolve`] with every register that can hold an argument saved, and jumps to the result.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[unsafe(naked)]
 unsafe extern "C" fn ask() {
     naked_asm!(

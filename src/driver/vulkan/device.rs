@@ -2,6 +2,7 @@
 
 use super::{Cause, Result};
 use crate::os::library::Library;
+use crate::os::loader;
 use ash::ext::external_memory_host;
 use ash::vk;
 use std::ffi::{CStr, c_void};
@@ -22,7 +23,7 @@ impl Loader {
                 let detail = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
                 Cause::NoLoader.because(format!("cannot open the Vulkan loader: {detail}"))
             };
-            let library = Library::load("libvulkan.so.1").map_err(missing)?;
+            let library = Library::load(loader::VULKAN).map_err(missing)?;
             // SAFETY: the loader's function of this name has this type.
             unsafe { library.function("vkGetInstanceProcAddr") }.map(Loader).map_err(missing)
         });

@@ -2,13 +2,13 @@
 
 use crate::config::Source;
 use crate::config::observe::ObserveSettings;
-use crate::ggml::others;
+use crate::ggml::attached;
 use crate::observe::sanitizer::{Counts, Findings, Race, Sanitizer, Tally};
 use crate::observe::timeline::Timeline;
 use crate::observe::{Observer, Work};
 use crate::os::fork::Lock;
 use crate::os::process::{self, write_to_stderr};
-use crate::os::trace_file::{self, TraceFile};
+use crate::os::trace_file::TraceFile;
 use crate::warning;
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -54,7 +54,7 @@ const UNREAD: u8 = 4;
 fn create_trace(path: &Path) -> io::Result<TraceFile> {
     let numbered = |number| path.with_extension(format!("{number}.{}", path.extension().unwrap_or_default().display()));
     let next = |file: io::Result<TraceFile>, number| file.or_else(|_| TraceFile::create(&numbered(number)));
-    (2..2 + others::count()).fold(TraceFile::create(path), next)
+    (2..2 + attached::other_ferries()).fold(TraceFile::create(path), next)
 }
 
 impl State {
@@ -63,8 +63,11 @@ impl State {
         let mut source = Source::environment();
         let settings = ObserveSettings::read(&mut source);
         if let Some(path) = &settings.trace {
-            let file =
-                if self.settings.trace == settings.trace { Err(trace_file::taken()) } else { create_trace(path) };
+            let file = if self.settings.trace == settings.trace {
+                Err(crate::os::timeline_is_taken())
+            } else {
+                create_trace(path)
+            };
             let refuse =
                 |error| source.warnings.push(format!("no timeline: cannot write FERRY_TRACE={path:?}: {error}"));
             self.observer.timeline = file.and_then(|file| Timeline::start(Box::new(file))).map_err(refuse).ok();

@@ -1,16 +1,8 @@
 //! How an address of this process is mapped.
 
-use super::read_file;
+use crate::os::{Mapped, read_file};
 use std::ops::Range;
 use std::path::Path;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mapped {
-    /// Every page is the file's own, so unmapping one loses nothing.
-    SharedFile,
-    /// Pages may have been written that the file does not hold, or the file can no longer be inspected.
-    OtherFile,
-}
 
 /// `None` unless all of `bytes` lie in one mapping of a file. The answer is never kept: mappings change.
 pub fn of(bytes: Range<usize>) -> Option<Mapped> {

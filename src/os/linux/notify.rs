@@ -99,9 +99,7 @@ extern "C" fn at_unload() {
     }
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = at_load;
+crate::os::at_load!(at_load);
 
 /// It runs after the program's static destructors, and asks nothing of the loader.
 #[used]

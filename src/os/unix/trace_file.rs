@@ -25,17 +25,12 @@ impl TraceFile {
             // SAFETY: the call takes an open descriptor and a number.
             let is_ours = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0;
             if !is_ours && io::Error::last_os_error().kind() == ErrorKind::WouldBlock {
-                return Err(taken());
+                return Err(crate::os::timeline_is_taken());
             }
             file.set_len(0)?;
         }
         Ok(Self { file, is_regular })
     }
-}
-
-/// The error for a file that is another process's timeline.
-pub fn taken() -> io::Error {
-    io::Error::other("it is another process's timeline; %p in the name gives each process its own")
 }
 
 /// The engine may change the limit at any time.

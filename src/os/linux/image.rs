@@ -33,8 +33,8 @@ struct Relocation {
     addend: usize,
 }
 
-/// A library or the program. It is only ever borrowed from something that keeps it mapped: a [list](super::loaded) that
-/// is being held, or a [`Kept`](super::library::Kept).
+/// A library or the program. It is only ever borrowed from something that keeps it mapped: a [list](crate::os::loaded) that
+/// is being held, or a [`Kept`](crate::os::library::Kept).
 pub struct Image {
     /// As the loader has it, which is empty for the program.
     path: PathBuf,
@@ -84,7 +84,7 @@ impl Image {
     }
 
     /// Whoever takes the copy must keep the library mapped before it is read.
-    pub(super) fn duplicate(&self) -> Self {
+    pub(in crate::os) fn duplicate(&self) -> Self {
         let (span, sealed) = (self.span.clone(), self.sealed.clone());
         Self {
             path: self.path.clone(),
@@ -108,12 +108,12 @@ impl Image {
         self.span.contains(&address)
     }
 
-    pub(super) fn soname(&self) -> Option<&OsStr> {
+    pub(in crate::os) fn soname(&self) -> Option<&OsStr> {
         self.names(DT_SONAME).next()
     }
 
     /// The names of the libraries that it was linked to.
-    pub(super) fn needed(&self) -> impl Iterator<Item = &OsStr> {
+    pub(in crate::os) fn needed(&self) -> impl Iterator<Item = &OsStr> {
         self.names(DT_NEEDED)
     }
 
@@ -142,6 +142,11 @@ impl Image {
             // SAFETY: the word is mapped and aligned, and the loader writes it whole.
             Import { name, word: unsafe { AtomicUsize::from_ptr(at_mut(*word)) }, image: self }
         })
+    }
+
+    /// Whether the loader has bound any of its imports to `library`.
+    pub fn is_bound_to(&self, library: &Self) -> bool {
+        self.imports().any(|import| import.is_bound_to(library))
     }
 
     fn read_imports(&self) -> impl Iterator<Item = (CString, usize)> {

@@ -1,20 +1,13 @@
-//! This process: its threads, its C heap, its standard error and its end.
+//! This process: its C heap, its standard error and its end.
 
 use std::fs::File;
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
-use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 /// The C heap, for objects that C++ code may free.
 pub use libc::{free, malloc};
-
-/// Names the calling thread; never 0.
-pub fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
-}
 
 /// Unlike `std::io::stderr`, this takes no lock, which a fork could strand.
 pub fn write_to_stderr(text: &str) {
@@ -37,21 +30,8 @@ pub fn after_destructors(handler: fn()) {
         LAST_WORDS.get().inspect(|handler| handler());
     }
     #[used]
-    #[unsafe(link_section = ".fini_array")]
+    #[cfg_attr(target_os = "linux", unsafe(link_section = ".fini_array"))]
+    #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_term_func"))]
     static AT_UNLOAD: extern "C" fn() = run;
     LAST_WORDS.get_or_init(|| handler);
-}
-
-/// This process's memory, read through the kernel, which answers with an error where a load would fault.
-pub struct OwnMemory(File);
-
-impl OwnMemory {
-    pub fn open() -> Result<Self, String> {
-        File::open("/proc/self/mem").map(Self).map_err(|why| format!("cannot open /proc/self/mem: {why}"))
-    }
-
-    pub fn word(&self, address: usize) -> Option<usize> {
-        let mut bytes = [0; size_of::<usize>()];
-        self.0.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
-    }
 }

@@ -1,0 +1,49 @@
+//! The frame, for the exceptions of Microsoft's C++ runtime.
+
+use super::{Call, run};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{with_exposed_provenance as at, without_provenance};
+use windows_sys::Win32::System::Diagnostics::Debug::{CONTEXT, EXCEPTION_RECORD, RtlUnwindEx};
+
+/// "msc", in an exception's code.
+const CXX_EXCEPTION: u32 = 0xe06d_7363;
+const UNWINDING: u32 = 0x2;
+const TARGET_UNWIND: u32 = 0x20;
+const CONTINUE_SEARCH: c_int = 1;
+
+pub fn succeeds(mut call: Call) -> bool {
+    catching_frame(&mut call).is_null()
+}
+
+super::seh_frame!(handler);
+
+/// Resumes the frame after its call, as if that had returned 1. Panics, which have the same code, and faults pass.
+///
+/// `state` starts with the address at which the frame is.
+unsafe extern "C" fn handler(
+    record: &EXCEPTION_RECORD,
+    frame: *const c_void,
+    _: usize,
+    state: &*const c_void,
+) -> c_int {
+    let [_, object, description, image, ..] = record.ExceptionInformation;
+    if record.ExceptionCode as u32 != CXX_EXCEPTION || description == 0 {
+        return CONTINUE_SEARCH;
+    }
+    // SAFETY: a description is words, and leads by offsets in its image to a destructor and to a list of types. The first
+    // of those leads to its descriptor, whose name follows two pointers.
+    unsafe {
+        let word = |address: usize, index| at::<u32>(address).add(index).read() as usize;
+        let first_type = image + word(image + word(description, 3), 1);
+        if CStr::from_ptr(at::<c_char>(image + word(first_type, 1) + 16)) == c"rust_panic" {
+            return CONTINUE_SEARCH;
+        }
+        if record.ExceptionFlags & UNWINDING == 0 {
+            RtlUnwindEx(frame, *state, record, without_provenance(1), &CONTEXT::default(), std::ptr::null());
+        } else if record.ExceptionFlags & TARGET_UNWIND != 0 && word(description, 1) != 0 {
+            // The frames between have been cleaned up, and the object still lies on the stack.
+            std::mem::transmute::<*const (), extern "C" fn(usize)>(at(image + word(description, 1)))(object);
+        }
+    }
+    CONTINUE_SEARCH
+}
