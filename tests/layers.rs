@@ -82,7 +82,7 @@ fn the_files_that_keep_records_and_routes_form_no_cycle() {
 #[test]
 fn only_os_names_the_system_and_only_one_table_names_families() {
     let rules: [(&[&str], &[&str]); 2] = [
-        (&["libc::", "\"/proc", "\"/sys", "object::"], &["src/os", "cli/src/os.rs", "cli/src/os"]),
+        (&["libc::", "\"/proc", "\"/sys", "object::", "windows_sys::"], &["src/os", "cli/src/os"]),
         // The doctor is a program of its own, which never links the library.
         (&["\"CUDA\"", "\"ROCm\"", "\"Vulkan\"", "\"RPC\"", "\"SYCL\"", "\"MTL\""], &["src/ggml/family.rs", "cli"]),
     ];

@@ -5,11 +5,15 @@
 
 use proc_macro::TokenStream;
 use std::env;
+use std::path::PathBuf;
 
-/// The bytes of `libggml_ferry.so`. There are none under `cargo check`, which builds no library.
+/// The bytes of the shared library. There are none under `cargo check`, which builds no library.
 #[proc_macro]
 pub fn library_bytes(_: TokenStream) -> TokenStream {
-    let stem = env::args().find_map(|word| Some(word.strip_prefix("ggml_ferry=")?.strip_suffix(".rlib")?.to_owned()));
-    let code = stem.map_or("b\"\"".into(), |stem| format!("include_bytes!({:?})", stem + ".so"));
+    let rlib = env::args().find_map(|word| word.strip_prefix("ggml_ferry=").map(PathBuf::from));
+    let rlib = rlib.filter(|file| file.extension().is_some_and(|kind| kind == "rlib"));
+    let files = rlib.into_iter().flat_map(|rlib| [rlib.with_extension("so"), rlib.with_file_name("ggml_ferry.dll")]);
+    let library = files.into_iter().find(|file| file.exists());
+    let code = library.map_or("b\"\"".into(), |file| format!("include_bytes!({file:?})"));
     code.parse().expect("both forms are expressions")
 }

@@ -1,7 +1,7 @@
 //! The environment that puts Ferry, and its simulated devices, into a process.
 
-use crate::os;
-use anyhow::{Result, bail, ensure};
+use crate::os::loader;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use std::env;
 use std::ffi::{OsStr, OsString, c_int};
@@ -31,7 +31,7 @@ impl Simulation {
         }
         if let Some(other) = variable("GGML_BACKEND_PATH") {
             ensure!(
-                Path::new(&other).canonicalize().is_ok_and(|other| other == library),
+                dunce::canonicalize(&other).is_ok_and(|other| other == library),
                 "--simulate needs GGML_BACKEND_PATH, which takes one backend and already names {}",
                 other.display()
             );
@@ -57,17 +57,14 @@ impl<'a> Launch<'a> {
 
     pub fn on_ferry(&self) -> Result<Command> {
         let mut command = self.command()?;
-        preload(&mut command, &self.library)?;
+        loader::preload(&mut command, &self.library)?;
         Ok(command)
     }
 
-    /// Any Ferry is taken out of `LD_PRELOAD`. One that comes in another way, as by an import, hands over to stock.
+    /// No Ferry is preloaded. One that comes in another way, as by an import, hands over to stock.
     pub fn on_stock(&self) -> Result<Command> {
         let mut command = self.command()?;
-        command.env("FERRY_DISABLE", "1").env_remove("LD_PRELOAD");
-        let preloads = variable("LD_PRELOAD").unwrap_or_default();
-        let others = os::preloads(&preloads).filter(|&file| !is_ferry(file.as_ref(), &self.library));
-        others.for_each(|file| extend(&mut command, "LD_PRELOAD", file));
+        loader::unload(command.env("FERRY_DISABLE", "1"), |file| is_ferry(file, &self.library));
         Ok(command)
     }
 
@@ -108,27 +105,15 @@ impl std::error::Error for CannotStart {}
 
 /// Whether `file` is `library`, or by its name another Ferry.
 pub fn is_ferry(file: &Path, library: &Path) -> bool {
-    file == library || file.file_name().is_some_and(|name| name.to_string_lossy().contains("libggml_ferry"))
+    file == library
+        || file
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().contains(loader::FERRY.split('.').next().unwrap_or_default()))
 }
 
 /// An environment variable, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
-}
-
-pub fn preload(command: &mut Command, library: &Path) -> Result<()> {
-    let (path, folder) = (library.to_string_lossy(), library.parent().unwrap_or(library));
-    if path.contains([':', ';']) {
-        bail!("the dynamic loader cannot preload {path}: move it to a path without ':' or ';'");
-    }
-    // The loader splits LD_PRELOAD at spaces, but not its search path.
-    if let Some(name) = library.file_name().filter(|_| path.contains(' ')) {
-        extend(command, "LD_LIBRARY_PATH", folder.as_os_str());
-        extend(command, "LD_PRELOAD", name);
-    } else {
-        extend(command, "LD_PRELOAD", library.as_os_str());
-    }
-    Ok(())
 }
 
 /// Adds to a list with colons. It goes last, since a preloaded AddressSanitizer must stay first.

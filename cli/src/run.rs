@@ -1,15 +1,11 @@
-//! `ferry run`: becomes the command, so that its process id, signals, streams and exit status are its own.
+//! `ferry run`: puts Ferry into a command, and says what it did there.
 
 use crate::launch::{Launch, Simulation};
-use crate::os;
+use crate::os::hand_over::hand_over;
 use crate::watch::{Watch, closing};
 use anyhow::{Context, Result, ensure};
 use std::ffi::{OsString, c_int};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +25,6 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-/// Returns only if the command cannot be started.
 pub fn run(options: Options) -> Result<c_int> {
     let launch = Launch::new(&options.command, &options.simulation)?;
     let mut command = launch.on_ferry()?;
@@ -39,26 +34,12 @@ pub fn run(options: Options) -> Result<c_int> {
     if let Some(file) = &options.trace {
         command.env("FERRY_TRACE", trace_path(file)?);
     }
-    let watcher = (!options.quiet).then(|| start_watcher(&mut command, &launch));
-    if let Some(Err(error)) = &watcher {
-        eprintln!("ferry: warning: cannot watch whether Ferry takes effect: {error}");
-    }
-
-    os::keep_sigpipe(&mut command);
-    let error = command.exec();
-    watcher.iter().flatten().for_each(|name| Watch::dismiss(name));
-    Err(launch.cannot_start(error).into())
-}
-
-/// This process is about to become `command`, so a detached one watches it. Gives the name of its listener.
-fn start_watcher(command: &mut Command, launch: &Launch) -> io::Result<String> {
-    let (ended, root) = (os::this_process()?, process::id());
-    let watch = Watch::new(command, launch)?;
-    let (name, program) = (watch.listener.name.clone(), launch.words[0].to_string_lossy());
+    let cannot_watch = |error| eprintln!("ferry: warning: cannot watch whether Ferry takes effect: {error}");
+    let watch = (!options.quiet).then(|| Watch::new(&mut command, &launch).map_err(cannot_watch).ok()).flatten();
+    let program = launch.words[0].to_string_lossy();
     let simulated = (!launch.simulation.kinds.is_empty()).then_some(&*program);
-    let kept = [io::stderr().as_fd(), watch.listener.as_fd(), ended.as_fd()].map(|source| source.as_raw_fd());
-    os::detach(&kept, || closing::follow(watch, root, ended.as_fd(), simulated))?;
-    Ok(name)
+    let follow = |watch, root, ended: &_| closing::follow(watch, root, ended, simulated);
+    Ok(hand_over(command, watch, follow, cannot_watch).map_err(|error| launch.cannot_start(error))?)
 }
 
 /// Absolute, since the command may change its directory.

@@ -6,6 +6,7 @@ pub mod catch;
 pub mod fork;
 pub mod library;
 pub mod loaded;
+pub mod notify;
 pub mod ram;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
@@ -14,12 +15,10 @@ pub mod ram;
 mod system;
 #[cfg(unix)]
 mod unix;
-#[cfg(not(target_os = "linux"))]
-mod unwatched;
 
 #[cfg(windows)]
 pub use system::{arrival, detour};
-pub use system::{image, loader, maps, notify, pages, process, trace_file};
+pub use system::{image, loader, maps, pages, process, trace_file};
 
 use std::path::Path;
 

@@ -15,7 +15,6 @@ use anyhow::{Context, Result};
 use input::Input;
 use report::{Report, Run};
 use std::ffi::{OsString, c_int};
-use std::os::fd::AsFd;
 use std::process::Command;
 
 #[derive(clap::Args)]
@@ -76,7 +75,7 @@ fn measure(launch: &Launch, mut command: Command, input: &Input, watch: Option<&
     command.stdin(input.for_a_run()?).stdout(stdout.stream()?).stderr(stderr.stream()?);
     let running = Running::start(&mut command).map_err(|error| launch.cannot_start(error))?;
     if let Some(watch) = watch {
-        while !matches!(watch.next(running.id, running.ended.as_fd()), Event::Ended) {}
+        while !matches!(watch.next(running.id, &running.ended), Event::Ended) {}
     }
     let usage = running.wait()?;
     let had_effect = std::iter::from_fn(|| listener.receive()).any(|message| message.bytes == EFFECT);

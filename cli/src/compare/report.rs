@@ -1,7 +1,7 @@
 //! The comparison as data. Its JSON form is an interface: fields may be added, and none changes its meaning.
 
 use super::statistics::{Change, Direction, Sample};
-use crate::os::running::Usage;
+use crate::os::Usage;
 use crate::watch::Watch;
 use crate::watch::engine::Identity;
 use serde::Serialize;

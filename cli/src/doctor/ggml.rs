@@ -4,10 +4,9 @@
 //! therefore safe to call.
 
 use super::report;
+use crate::os::loader;
 use anyhow::{Context as _, Result};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
 
@@ -172,15 +171,15 @@ impl Tensor {
 }
 
 pub fn find(name: &str) -> Option<NonNull<c_void>> {
-    crate::os::find_symbol(&CString::new(name).ok()?)
+    loader::find_symbol(&CString::new(name).ok()?)
 }
 
 /// Loads `libggml` and its backends, which come from `backends` or from where ggml looks by default.
 pub fn load(library: &Path, backends: Option<&Path>) -> Result<()> {
-    let folder = backends.map(|folder| CString::new(folder.as_os_str().as_bytes())).transpose()?;
+    let folder = backends.map(|folder| CString::new(folder.as_os_str().as_encoded_bytes())).transpose()?;
     // SAFETY: the library is the engine that the user named, it is never closed, and the folder is NULL or a C string.
     unsafe {
-        std::mem::forget(Library::open(Some(library), RTLD_LAZY | RTLD_GLOBAL)?);
+        loader::load(library)?;
         find("ggml_backend_load_all_from_path").context("its ggml is too old to have a registry of backends")?;
         ggml_backend_load_all_from_path(folder.as_deref().map_or(std::ptr::null(), CStr::as_ptr));
     }

@@ -3,14 +3,14 @@
 use super::engine::Engine;
 use super::{checks, ggml, survey, vulkan};
 use crate::capture::last_lines;
-use crate::launch::{self, Simulation};
-use crate::os;
+use crate::launch::Simulation;
+use crate::os::{self, loader};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 
 /// Enough for a backend to compile its kernels first.
 const PATIENCE_SECONDS: u32 = 120;
@@ -65,7 +65,7 @@ pub struct Prober<'a> {
 
 impl<'a> Prober<'a> {
     pub fn new(library: &'a Path, engine: Option<&'a Engine>, simulation: &'a Simulation) -> Self {
-        Self { library, engine, simulation, messages: Vec::new() }
+        Self { library, engine, simulation, messages: loader::LIMITS.iter().map(|&limit| limit.to_owned()).collect() }
     }
 
     /// An empty question asks for the survey.
@@ -78,14 +78,15 @@ impl<'a> Prober<'a> {
             checks::EXCLUDED_SETTINGS.iter().for_each(|name| _ = command.env_remove(name));
             command.envs([checks::NO_MANAGED_MEMORY]);
         }
-        launch::preload(&mut command, self.library)?;
+        loader::preload(&mut command, self.library)?;
         self.simulation.apply(&mut command, self.library)?;
         if let Some(Engine { ggml, backends }) = self.engine {
             command.arg("--ggml").arg(ggml).args(backends.iter().flat_map(|folder| ["--backends".as_ref(), &**folder]));
             // The engine's program may have found the rest of ggml by a run path of its own.
-            launch::extend(&mut command, "LD_LIBRARY_PATH", ggml.with_file_name("").as_os_str());
+            loader::search_also(&mut command, &ggml.with_file_name(""));
         }
-        let output = command.output().context("cannot start a probe")?;
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let output = loader::spawn(&mut command).and_then(Child::wait_with_output).context("cannot start a probe")?;
         if !question.is_empty() {
             self.keep_messages(&String::from_utf8_lossy(&output.stderr));
         }

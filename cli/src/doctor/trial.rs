@@ -3,13 +3,12 @@
 use super::engine::Engine;
 use crate::capture::Capture;
 use crate::launch::Launch;
-use crate::os::processes::{self, Process};
-use crate::os::running::{Offspring, Running};
+use crate::os::processes::{self, Offspring, Process};
+use crate::os::running::Running;
 use crate::watch::engine::{Identity, Verdict};
 use crate::watch::obstacle::{Cause, Obstacle};
 use crate::watch::{Event, Watch};
 use anyhow::{Context, Result};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -45,7 +44,7 @@ pub fn run(launch: &Launch, timeout: Duration) -> Result<Trial> {
         Err(error) => return Ok(Trial { problem: Some(launch.cannot_start(error).to_string()), ..Trial::default() }),
     };
     let last = loop {
-        let event = watch.next(running.id, running.ended.as_fd());
+        let event = watch.next(running.id, &running.ended);
         if matches!(event, Event::Ended) || start.elapsed() > timeout || is_decided(&mut watch, running.id) {
             break event;
         }

@@ -3,10 +3,10 @@
 use super::engine::{Counts, Engine, Identity};
 use super::obstacle::{Absence, Cause};
 use super::{Event, Watch};
+use crate::os::Ended;
 use bytesize::ByteSize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 /// The time of fewer bytes is mostly that of the calls.
@@ -16,7 +16,7 @@ const LEAST_TIMED: ByteSize = ByteSize::kib(64);
 ///
 /// Some shells end without notice, so an engine's lines come as its own process ends. Those of one that is run again and
 /// again are added up at the end.
-pub fn follow(mut watch: Watch, root: u32, ended: BorrowedFd, simulated: Option<&str>) {
+pub fn follow(mut watch: Watch, root: u32, ended: &Ended, simulated: Option<&str>) {
     let (mut told, mut described) = (BTreeSet::new(), BTreeSet::new());
     let _last = loop {
         match watch.next(root, ended) {

@@ -1,6 +1,6 @@
 //! Finds out what Ferry does in a command and its children, or why it does nothing.
 //!
-//! Each process that has Ferry reports to a socket (src/os/notify.rs), and waits while it is looked at. A process that
+//! Each process that has Ferry reports to a listener (src/os/notify.rs), and waits while it is looked at. A process that
 //! Ferry is not in reports nothing, so the watch also looks at all of them now and then, until Ferry takes effect.
 
 pub mod closing;
@@ -9,23 +9,21 @@ pub mod obstacle;
 pub mod sightings;
 
 use crate::launch::{self, Launch};
-use crate::os;
-use crate::os::listener::{Listener, Message, Reply};
+use crate::os::hand_over::DISMISSAL;
+use crate::os::listener::{Listener, Reply};
 use crate::os::processes::{self, Process};
+use crate::os::{Ended, Message};
 use engine::{Engine, Verdict};
 use obstacle::Obstacle;
 use serde::Deserialize;
 use sightings::Sightings;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// The notice that Ferry has taken effect, which any listener gets.
 pub const EFFECT: &[u8] = b"effect";
 const SIMULATOR: &[u8] = b"simulator";
-/// From `ferry run` itself: the command could not be started.
-const DISMISSAL: &[u8] = b"dismissal";
 /// Looking at processes takes at most one part in this many of a core, and a pause is that share of the time so far.
 const PAUSE_RATIO: u32 = 20;
 
@@ -57,6 +55,12 @@ pub struct Watch {
     next_look: Instant,
 }
 
+impl AsRef<Listener> for Watch {
+    fn as_ref(&self) -> &Listener {
+        &self.listener
+    }
+}
+
 impl Watch {
     /// Has `command`, which is that of `launch`, report here.
     pub fn new(command: &mut Command, launch: &Launch) -> io::Result<Self> {
@@ -67,17 +71,10 @@ impl Watch {
         Ok(Self { listener, engines, sightings, has_simulator, has_effect, start, next_look: start })
     }
 
-    /// Ends the watch whose listener has that name, in another process.
-    pub fn dismiss(name: &str) {
-        // At worst a needless warning follows the error that led here.
-        _ = Listener::tell(name, DISMISSAL);
-    }
-
-    /// Waits for something to happen, for a second at most until Ferry takes effect. The command is the process `root`,
-    /// and `ended` becomes readable when that ends.
-    pub fn next(&mut self, root: u32, ended: BorrowedFd) -> Event {
+    /// Waits for something to happen, for a second at most until Ferry takes effect. The command is the process `root`.
+    pub fn next(&mut self, root: u32, ended: &Ended) -> Event {
         let pause = (!self.has_effect).then(|| self.next_look.saturating_duration_since(Instant::now()));
-        let [_, has_ended] = os::wait_for_any([self.listener.as_fd(), ended], pause);
+        let has_ended = self.listener.wait(ended, pause);
         if let Some(message) = self.listener.receive() {
             return self.hear(message, root);
         }

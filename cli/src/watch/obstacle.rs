@@ -71,10 +71,7 @@ fn way_around(reason: &str) -> &'static str {
 impl fmt::Display for Absence {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
-            Self::Cleared => {
-                "was started without Ferry in LD_PRELOAD: something cleared or replaced that variable. Put `ferry run` \
-                 directly ahead of the engine, or have the launcher keep the environment."
-            }
+            Self::Cleared => crate::os::loader::UNREACHED,
             Self::Privileged => {
                 "is setuid, has capabilities or runs as another user, and the loader preloads nothing into such a \
                  program. Put `ferry run` after `sudo` or the like, or build the engine with Ferry's inject.cmake."

@@ -55,10 +55,10 @@ impl Sightings {
         let absence = if self.reporters.contains(&(process.id, process.program.clone())) {
             None
         } else if has_ferry {
-            (!process.was_given("FERRY_NOTIFY", &self.listener)).then_some(Absence::Unheard)
+            (!process.can_report(&self.listener)).then_some(Absence::Unheard)
         } else if process.is_privileged {
             Some(Absence::Privileged)
-        } else if process.was_given("LD_PRELOAD", self.library.file_name().unwrap_or_default()) {
+        } else if process.was_to_preload(&self.library) {
             // So is any process for a moment, but the loader maps a preload ahead of any ggml.
             Some(Absence::Refused)
         } else {

@@ -1,9 +1,9 @@
 //! Linux, with glibc's loader.
 
+pub mod channel;
 pub mod image;
 pub mod loader;
 pub mod maps;
-pub mod notify;
 pub mod pages;
 pub mod process;
 pub mod ram;

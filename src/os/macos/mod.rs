@@ -4,8 +4,28 @@ pub mod image;
 pub mod ram;
 
 pub use super::unix::trace_file;
-pub mod notify {
-    pub use crate::os::unwatched::*;
+
+/// The `ferry` command does not run here, so nothing listens.
+pub mod channel {
+    use std::fs::File;
+    use std::io::{ErrorKind::Unsupported, Result};
+
+    pub fn tell(_listener: &str, _notice: &str) -> Result<()> {
+        Err(Unsupported.into())
+    }
+
+    pub fn ask(
+        watcher: &str,
+        text: &str,
+        _attachment: Option<&File>,
+        _patience: std::time::Duration,
+    ) -> Result<Vec<u8>> {
+        tell(watcher, text).map(|()| Vec::new())
+    }
+
+    pub fn attachment(_watchers: &[String]) -> Result<File> {
+        Err(Unsupported.into())
+    }
 }
 
 /// Each library is bound to the one that it was linked to, so only a Ferry that is built in could take effect.

@@ -5,6 +5,7 @@
 compile_error!("on Windows, Ferry builds only for x86-64");
 
 pub mod arrival;
+pub mod channel;
 pub mod detour;
 pub mod image;
 pub mod loader;
@@ -13,7 +14,3 @@ pub mod pages;
 pub mod process;
 pub mod ram;
 pub mod trace_file;
-
-pub mod notify {
-    pub use crate::os::unwatched::*;
-}

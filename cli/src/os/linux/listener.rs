@@ -1,5 +1,7 @@
-//! The local socket that Ferry's notices and reports come to. The other end is src/os/notify.rs.
+//! The local socket that Ferry's notices and reports come to. The other end is src/os/linux/channel.rs.
 
+use super::Ended;
+use crate::os::Message;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
 use std::fs::File;
 use std::io::{self, IoSliceMut, Write};
@@ -9,20 +11,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::process;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 pub struct Listener {
     socket: UnixDatagram,
     /// For `FERRY_NOTIFY`.
     pub name: String,
-}
-
-pub struct Message {
-    /// The sender's process id.
-    pub sender: u32,
-    pub bytes: Vec<u8>,
-    pub reply: Reply,
-    pub attachment: Option<File>,
 }
 
 /// The sender of a report waits until this is dropped.
@@ -55,6 +49,11 @@ impl Listener {
     /// Sends a message to the listener of that name.
     pub fn tell(name: &str, bytes: &[u8]) -> io::Result<()> {
         UnixDatagram::unbound()?.send_to_addr(bytes, &SocketAddr::from_abstract_name(name)?).map(drop)
+    }
+
+    /// Blocks until there is a message, the command has ended or the time is up. Says whether it has ended.
+    pub fn wait(&self, ended: &Ended, time: Option<Duration>) -> bool {
+        super::wait_for_any([self.as_fd(), ended.as_fd()], time)[1]
     }
 
     /// The next message, if there is one already.
