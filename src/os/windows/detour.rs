@@ -25,18 +25,24 @@ pub(super) fn jump_to(target: usize) -> Code {
 /// # Safety
 /// Each must stand in for its namesake, for good. No thread may be in one of `library`'s.
 pub unsafe fn replace_exports(library: &Image, replacement: &Image) -> Result<(), String> {
-    let (exports, functions): (Vec<_>, Vec<_>) = (library.definitions().collect(), library.functions().collect());
-    let starts = || exports.iter().map(|export| export.1).chain(functions.iter().map(|function| function.start));
+    let exports: Vec<_> = library.definitions().collect();
+    let mut exported: Vec<_> = exports.iter().map(|export| export.1).collect();
+    exported.sort_unstable();
+    // The unwinder needs these sorted.
+    let functions: Vec<_> = library.functions().collect();
     let mut jumps = Vec::new();
     for &(name, start) in &exports {
         let Some(target) = replacement.find(name) else { continue };
+        let next_export = exported.get(exported.partition_point(|&other| other < start) + 1).copied();
         // A linker gives functions with the same code one address. Those only return a field or a constant.
-        if exports.iter().any(|other| other.1 == start && other.0 != name) {
+        if next_export == Some(start) {
             continue;
         }
         let end = start + size_of::<Code>();
-        let is_long = functions.iter().any(|function| function.start == start && function.end >= end);
-        let is_padded = start.is_multiple_of(16) && !starts().any(|next| start < next && next < end);
+        let (earlier, later) = functions.split_at(functions.partition_point(|function| function.start <= start));
+        let is_long = earlier.last().is_some_and(|function| function.start == start && function.end >= end);
+        let mut nexts = next_export.into_iter().chain(later.first().map(|function| function.start));
+        let is_padded = start.is_multiple_of(16) && nexts.all(|next| next >= end);
         if !is_long && !is_padded {
             return Err(format!(
                 "{} has no room for a jump, as in an incrementally linked build",

@@ -84,7 +84,9 @@ impl Image {
 
     /// The address of `name`, if this library itself exports it.
     pub fn find(&self, name: &CStr) -> Option<NonNull<c_void>> {
-        self.definitions().find(|export| export.0 == name).and_then(|export| NonNull::new(at_mut(export.1)))
+        // The loader too relies on the names being sorted.
+        let position = self.names().binary_search_by_key(&name, |&offset| self.name(offset)).ok()?;
+        NonNull::new(at_mut(self.address(position)?))
     }
 
     pub fn exports(&self) -> impl Iterator<Item = &CStr> {
@@ -93,15 +95,30 @@ impl Image {
 
     /// The name and address of each export, but for those that it forwards to another library.
     pub(super) fn definitions(&self) -> impl Iterator<Item = (&CStr, usize)> {
+        let names = self.names().iter().enumerate();
+        names.filter_map(|(position, &offset)| Some((self.name(offset), self.address(position)?)))
+    }
+
+    /// The offset of each export's name.
+    fn names(&self) -> &[[u8; 4]] {
         let table = self.table(EXPORTS);
-        let [count, addresses, names, positions] =
-            [24, 28, 32, 36].map(|field| if table.is_empty() { 0 } else { self.word(table.start + field) });
-        (0..count).filter_map(move |index| {
-            // SAFETY: the table has that many positions, each of two bytes.
-            let position = unsafe { at::<u16>(self.base + positions).add(index).read_unaligned() };
-            let address = self.word(addresses + 4 * usize::from(position));
-            (!table.contains(&address)).then(|| (self.text(self.word(names + 4 * index)), self.base + address))
-        })
+        let [count, names] = [24, 32].map(|field| if table.is_empty() { 0 } else { self.word(table.start + field) });
+        // SAFETY: the table lists that many names there.
+        unsafe { std::slice::from_raw_parts(at(self.base + names), count) }
+    }
+
+    fn name(&self, offset: [u8; 4]) -> &CStr {
+        self.text(u32::from_le_bytes(offset) as usize)
+    }
+
+    /// Of the export at that `position` among the names. `None` if it is forwarded.
+    fn address(&self, position: usize) -> Option<usize> {
+        let table = self.table(EXPORTS);
+        let [addresses, ordinals] = [28, 36].map(|field| self.word(table.start + field));
+        // SAFETY: the table has an ordinal of two bytes for each name.
+        let ordinal = unsafe { at::<u16>(self.base + ordinals).add(position).read_unaligned() };
+        let address = self.word(addresses + 4 * usize::from(ordinal));
+        (!table.contains(&address)).then_some(self.base + address)
     }
 
     /// The code of each function that the unwinder knows. Those that call nothing and keep no frame may be missing.
