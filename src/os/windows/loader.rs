@@ -78,6 +78,8 @@ impl Drop for Held {
     }
 }
 
+/// An empty name is the program's.
 pub(in crate::os) fn open_loaded(name: &OsStr) -> Option<libloading::Library> {
-    windows::Library::open_already_loaded(name).ok().map(Into::into)
+    let library = if name.is_empty() { windows::Library::this() } else { windows::Library::open_already_loaded(name) };
+    library.ok().map(Into::into)
 }
