@@ -1,16 +1,26 @@
 cmake_minimum_required(VERSION 3.21...3.31)
 project(ggml-ferry LANGUAGES C)
 
+if(NOT CMAKE_SYSTEM_NAME MATCHES "^(Linux|Windows)$")
+    message(FATAL_ERROR "Ferry builds for Linux and Windows only, and this build is for ${CMAKE_SYSTEM_NAME}.")
+endif()
+
 set(FERRY_STATIC_LIBRARY "" CACHE FILEPATH "A prebuilt libggml_ferry.a to use instead of running cargo")
 option(FERRY_INSTALL "Build and install both libraries, the command and the packages" ${PROJECT_IS_TOP_LEVEL})
 option(FERRY_BUILD_C_TESTS "Build the C suite (needs GGML_SOURCE_DIR and GGML_LIBRARY_DIR)" OFF)
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    message(FATAL_ERROR "Ferry builds for Linux only, and this build is for ${CMAKE_SYSTEM_NAME}.")
+if(WIN32 AND (FERRY_INSTALL OR FERRY_BUILD_C_TESTS))
+    message(FATAL_ERROR "On Windows this project only builds Ferry into an engine, as through cmake/inject.cmake. "
+                        "FERRY_INSTALL and FERRY_BUILD_C_TESTS are for Linux; `cargo build --release` makes the DLL.")
 endif()
 
 include(cmake/library.cmake)
-include(cmake/object.cmake)
+include(cmake/attach.cmake)
+if(WIN32)
+    include(cmake/archive.cmake)
+else()
+    include(cmake/object.cmake)
+endif()
 include(cmake/replace.cmake)
 if(FERRY_INSTALL)
     include(cmake/package/package.cmake)

@@ -5,27 +5,6 @@
 # of Rust's. A static one holds it, installed or not, and cannot clash with another Rust library.
 # No link can take a function of Ferry's and leave out the shim's constructor.
 
-# The names of the functions that the header declares.
-function(_ferry_read_exports header result)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
-    file(READ "${header}" text)
-    string(REGEX REPLACE "/\\*([^*]|\\*+[^*/])*\\*+/|//[^\n]*" "" text "${text}")
-    string(REGEX MATCHALL "(ggml|ferry)_[a-z0-9_]+\\(" names "${text}")
-    list(TRANSFORM names REPLACE "\\($" "")
-    set(${result} ${names} PARENT_SCOPE)
-endfunction()
-
-_ferry_read_exports("${PROJECT_SOURCE_DIR}/include/ggml-ferry.h" exports)
-_ferry_read_exports("${PROJECT_SOURCE_DIR}/include/ggml-ferry-vk.h" vulkan_exports)
-list(APPEND exports ${vulkan_exports})
-# ggml looks this name up in each backend that it loads, and a lookup also searches the backend's
-# dependencies, of which libggml-base is one.
-list(REMOVE_ITEM exports ggml_backend_init)
-
-# ferry_replace() adds the engine's include directories and definitions.
-add_library(ferry-attach OBJECT EXCLUDE_FROM_ALL cmake/shim/attach.c)
-target_include_directories(ferry-attach PRIVATE include)
-target_compile_features(ferry-attach PRIVATE c_std_11)
 target_compile_options(ferry-attach PRIVATE -fPIC -fno-lto)
 
 # Merges INPUTS into one object whose only global symbols are EXPORTS. OPTIONS are for objcopy.
@@ -52,4 +31,12 @@ set(object "${PROJECT_BINARY_DIR}/ggml-ferry.o")
 _ferry_merge("${object}" EXPORTS ${exports} INPUTS "$<TARGET_OBJECTS:ferry-attach>" "${ferry_archive}")
 add_custom_target(ferry-object DEPENDS "${object}")
 add_dependencies(ferry-object ferry-attach ferry-cargo)
-set_target_properties(ferry-object PROPERTIES FERRY_OBJECT "${object}" FERRY_EXPORTS "${exports}")
+set_target_properties(ferry-object PROPERTIES FERRY_OBJECT "${object}")
+
+function(_ferry_add_to base)
+    get_target_property(object ferry-object FERRY_OBJECT)
+    set_source_files_properties("${object}" TARGET_DIRECTORY ${base} PROPERTIES GENERATED ON EXTERNAL_OBJECT ON)
+    target_sources(${base} PRIVATE "${object}")
+    target_link_libraries(${base} PRIVATE ferry-system)
+    add_dependencies(${base} ferry-object)
+endfunction()

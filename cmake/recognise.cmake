@@ -10,7 +10,7 @@ function(_ferry_recognise base)
     string(REGEX MATCHALL "GGML_API[^(;]*\\(" declared "${headers}")
     list(TRANSFORM declared REPLACE ".*[^a-z0-9_]([a-z0-9_]+) *\\($" "\\1")
     # Such a function would get an object of Ferry's, and has no body once the two files are gone.
-    get_target_property(replaced ferry-object FERRY_EXPORTS)
+    get_target_property(replaced ferry-attach FERRY_EXPORTS)
     set(missed ${declared})
     list(FILTER missed INCLUDE REGEX "^ggml_(backend_sched|gallocr)_")
     list(REMOVE_ITEM missed ${replaced})

@@ -22,7 +22,8 @@ function(ferry_replace base)
 
     _ferry_remove_stock_sources(${base})
     _ferry_recognise(${base})
-    _ferry_add_object(${base})
+    _ferry_configure_shim(${base})
+    _ferry_add_to(${base})
     _ferry_extend_registry(ggml)
     # From here on Ferry's functions come from the engine; the archive would be a second copy.
     set_target_properties(ggml-ferry PROPERTIES INTERFACE_LINK_LIBRARIES ${base})
@@ -41,24 +42,22 @@ function(_ferry_remove_stock_sources base)
     set_target_properties(${base} PROPERTIES SOURCES "${sources}")
 endfunction()
 
-function(_ferry_add_object base)
-    # The shim must see the engine's headers as the engine does.
+# The shim must see the engine's headers as the engine does.
+function(_ferry_configure_shim base)
     get_target_property(engine_dir ${base} SOURCE_DIR)
     get_directory_property(definitions DIRECTORY "${engine_dir}" COMPILE_DEFINITIONS)
     target_compile_definitions(ferry-attach PRIVATE ${definitions} "$<TARGET_PROPERTY:${base},COMPILE_DEFINITIONS>")
     target_include_directories(ferry-attach SYSTEM PRIVATE "$<TARGET_PROPERTY:${base},INCLUDE_DIRECTORIES>")
-
-    get_target_property(object ferry-object FERRY_OBJECT)
-    set_source_files_properties("${object}" TARGET_DIRECTORY ${base} PROPERTIES GENERATED ON EXTERNAL_OBJECT ON)
-    target_sources(${base} PRIVATE "${object}")
-    target_link_libraries(${base} PRIVATE ferry-system)
-    add_dependencies(${base} ferry-object)
 endfunction()
 
 # The second shim is compiled as part of the registry's own source file: a static link would drop
 # an object of its own, which nothing refers to.
 function(_ferry_extend_registry registry)
     get_target_property(engine_dir ${registry} SOURCE_DIR)
+    set(flag -include)
+    if(MSVC)
+        set(flag /FI)
+    endif()
     set_property(SOURCE "${engine_dir}/ggml-backend-reg.cpp" TARGET_DIRECTORY ${registry}
-        APPEND PROPERTY COMPILE_OPTIONS "-include${CMAKE_CURRENT_FUNCTION_LIST_DIR}/shim/register_sim.h")
+        APPEND PROPERTY COMPILE_OPTIONS "${flag}${CMAKE_CURRENT_FUNCTION_LIST_DIR}/shim/register_sim.h")
 endfunction()

@@ -18,6 +18,18 @@
 // Defined in ggml-backend-impl.h, which only backends include.
 struct ggml_backend_buffer_i;
 
+// With MSVC, ggml declares its functions as imports, and a declaration that does not say so reaches the same function.
+// ggml-backend-impl.h must then come before this header.
+#ifdef _MSC_VER
+#ifdef __clang__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Winconsistent-dllimport"
+#else
+#pragma warning(push)
+#pragma warning(disable : 4273)
+#endif
+#endif
+
 // Before 0.12 ggml may declare these two without const, so there its own declarations are left to stand alone.
 #ifndef GGML_BACKEND_META_MAX_DEVICES
 #define ggml_backend_tensor_copy ferry_unchecked_copy
@@ -634,3 +646,11 @@ void ggml_backend_tensor_get_n(const struct ggml_tensor * const * tensors,
 
 #undef ggml_backend_tensor_copy
 #undef ggml_backend_tensor_copy_async
+
+#ifdef _MSC_VER
+#ifdef __clang__
+#pragma clang diagnostic pop
+#else
+#pragma warning(pop)
+#endif
+#endif

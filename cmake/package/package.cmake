@@ -10,7 +10,7 @@ string(REGEX MATCH "([0-9]+)\\.[0-9]+\\.[0-9]+" version "${version}")
 set(major ${CMAKE_MATCH_1})
 
 # Both libraries are made of one object, so both export Ferry's functions and nothing of Rust's.
-get_target_property(exports ferry-object FERRY_EXPORTS)
+get_target_property(exports ferry-attach FERRY_EXPORTS)
 set(sealed "${PROJECT_BINARY_DIR}/ggml_ferry.o")
 _ferry_merge("${sealed}" EXPORTS ${exports} ggml_backend_init INPUTS "${ferry_archive}" OPTIONS --strip-debug)
 add_custom_target(ferry-sealed DEPENDS "${sealed}")

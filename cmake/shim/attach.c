@@ -7,14 +7,21 @@
 #include "ggml-alloc.h"
 #include "ggml-ferry.h"
 
+#include "at_load.h"
+
 #ifdef GGML_SCHED_NO_REALLOC
 #define NO_REALLOC true
 #else
 #define NO_REALLOC false
 #endif
 
+#ifndef _WIN32
 // These calls are for the Ferry in this library, also where another one is preloaded.
 __asm__(".protected ferry_attach_engine, ferry_attach_symbol");
+#elif !defined(GGML_SHARED)
+// No code refers to this file, so archive.cmake has the linker ask for this name.
+const char ferry_attach_shim = 0;
+#endif
 
 #define ATTACH(function) ferry_attach_symbol(#function, (void (*)(void)) function)
 
@@ -27,8 +34,7 @@ static bool is_apart_from_weights(enum ggml_op op) { return FERRY_OPS_APART_FROM
 static bool may_expand(enum ggml_op op) { return FERRY_EXPANDING_OPS; }
 #endif
 
-// 101 is the earliest priority open to programs: an engine's static initializers may already call ggml.
-__attribute__((constructor(101))) static void attach(void) {
+FERRY_FIRST_AT_LOAD(ferry_attach, 1) {
     ferry_attach_engine(GGML_BACKEND_API_VERSION, sizeof(struct ggml_backend_buffer_type_i),
                         sizeof(struct ggml_backend_buffer_i), NO_REALLOC);
 

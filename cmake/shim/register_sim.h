@@ -6,15 +6,16 @@
 #include "ggml-backend.h"
 
 #include "../../include/ggml-ferry.h"
+#include "at_load.h"
 
 // In a shared build Ferry can look the function up, and this call might reach a preloaded Ferry instead.
 #ifndef GGML_SHARED
-__attribute__((constructor(102))) static void ferry_attach_registry(void) {
+FERRY_FIRST_AT_LOAD(ferry_attach_registry, 2) {
     ferry_attach_symbol("ggml_backend_dev_by_type", (void (*)(void)) ggml_backend_dev_by_type);
 }
 #endif
 
-__attribute__((constructor)) static void ferry_register_sim(void) {
+FERRY_AT_LOAD(ferry_register_sim) {
     const char * devices = getenv("FERRY_SIM");
     if (devices == NULL || devices[0] == '\0') {
         return;
