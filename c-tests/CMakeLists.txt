@@ -5,6 +5,7 @@
 # and, for the tests that need them:
 #   FERRY_VULKAN           the folder that `scripts/setup vulkan` fills
 #   FERRY_FUZZING_LIBRARY  libggml_ferry.so with the feature `fuzzing`
+# On Windows the two libraries are named by their import libraries, and their DLLs must be on the path.
 # Tests carry the labels ferry, stock and valgrind; those of `scripts/test quick` also carry quick.
 cmake_minimum_required(VERSION 3.16)
 project(ggml-ferry-c-tests LANGUAGES C CXX)
@@ -32,6 +33,25 @@ file(GLOB ferry_suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/c
 list(TRANSFORM ferry_suites REPLACE "\\.c(pp)?$" "")
 list(REMOVE_ITEM ferry_suites ${shared_suites} ${native_suites})
 
+if(WIN32)
+    # These are left out, and so is each LINUX_TEST. cases/windows has what takes their place.
+    list(REMOVE_ITEM native_suites
+        heap            # replaces glibc's malloc
+        trace_and_fork  # fork, signals, pipes and rlimits
+        window_auto)    # no card holds graphs by default
+    list(APPEND ferry_suites windows)
+    set(system_sources mock/os/windows.c support/os/windows.c support/os/windows_regex.cpp)
+    # Ferry looks the drivers' doubles up by name. The stack is as large as Linux's.
+    set(link_options LINKER:--export-all-symbols LINKER:--stack=8388608)
+    set(system_libraries pthread)
+else()
+    set(system_sources mock/os/linux.c support/os/linux.c)
+    # Ferry looks the calls of mock/driver.c, mock/hip.c and cases/sycl.c up by name.
+    set(link_options LINKER:--no-as-needed LINKER:--export-dynamic-symbol=cu* LINKER:--export-dynamic-symbol=hip*
+                     LINKER:--export-dynamic-symbol=_ZN*4sycl*)
+    set(system_libraries ${CMAKE_DL_LIBS} m)
+endif()
+
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
 add_library(c-tests-options INTERFACE)
@@ -46,11 +66,8 @@ target_compile_definitions(c-tests-options INTERFACE _GNU_SOURCE=1
 function(suite_sources out)
     set(sources)
     foreach(suite ${ARGN})
-        if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cases/${suite}.cpp")
-            list(APPEND sources cases/${suite}.cpp)
-        else()
-            list(APPEND sources cases/${suite}.c)
-        endif()
+        file(GLOB source cases/${suite}.c cases/${suite}.cpp cases/windows/${suite}.c)
+        list(APPEND sources ${source})
     endforeach()
     set(${out} ${sources} PARENT_SCOPE)
 endfunction()
@@ -66,16 +83,14 @@ function(add_program name)
     suite_sources(sources ${arg_SUITES})
     add_executable(${name} support/main.c ${sources})
     target_compile_definitions(${name} PRIVATE ON_STOCK=${arg_ON_STOCK})
-    # Ferry looks the calls of mock/driver.c, mock/hip.c and cases/sycl.c up by name.
-    target_link_options(${name} PRIVATE LINKER:--no-as-needed LINKER:--export-dynamic-symbol=cu*
-                        LINKER:--export-dynamic-symbol=hip* LINKER:--export-dynamic-symbol=_ZN*4sycl*)
+    target_link_options(${name} PRIVATE ${link_options})
     target_link_libraries(${name} PRIVATE c-tests-options c-tests-support ${arg_LIBRARIES}
-                          "${STOCK_GGML_BASE}" ${CMAKE_DL_LIBS} m)
+                          "${STOCK_GGML_BASE}" ${system_libraries})
 endfunction()
 
 add_objects(c-tests-support
     mock/backend.c mock/device.c mock/driver.c mock/graph.c mock/kernels.c mock/memory.c mock/queue.c
-    mock/failures.c mock/hip.c mock/registrations.c mock/sharing.c mock/system.c
+    mock/failures.c mock/hip.c mock/registrations.c mock/sharing.c ${system_sources}
     support/check.c support/random_graph.c support/rig.c support/trial.c support/workload.c)
 suite_sources(shared_sources ${shared_suites})
 add_objects(c-tests-shared ${shared_sources})
@@ -95,14 +110,34 @@ function(add_suites label)
     endforeach()
 endfunction()
 
-add_suites(ferry SUITES ${shared_suites} ${ferry_suites} COMMAND $<TARGET_FILE:c-tests-ferry>)
-add_suites(ferry SUITES ${native_suites} COMMAND $<TARGET_FILE:c-tests-native>)
-add_suites(stock SUITES ${shared_suites} COMMAND $<TARGET_FILE:c-tests-stock>)
+add_suites(ferry SUITES ${shared_suites} ${ferry_suites} COMMAND c-tests-ferry)
+add_suites(ferry SUITES ${native_suites} COMMAND c-tests-native)
+add_suites(stock SUITES ${shared_suites} COMMAND c-tests-stock)
 
 set(quick_tests ${shared_suites} ${ferry_suites})
 list(REMOVE_ITEM quick_tests driver_failures optional_memory)
 list(TRANSFORM quick_tests PREPEND ferry.)
 set_property(TEST ${quick_tests} APPEND PROPERTY LABELS quick)
+
+# The header, as C and as C++, before and after ggml's own.
+configure_file(header.c header.cpp COPYONLY)
+foreach(ferry_first 0 1)
+    foreach(source header.c "${CMAKE_CURRENT_BINARY_DIR}/header.cpp")
+        get_filename_component(extension "${source}" LAST_EXT)
+        string(REPLACE "." "header-" name "${extension}-${ferry_first}")
+        add_executable(c-tests-${name} "${source}")
+        target_compile_definitions(c-tests-${name} PRIVATE FERRY_FIRST=${ferry_first})
+        target_link_options(c-tests-${name} PRIVATE ${link_options})
+        target_link_libraries(c-tests-${name} PRIVATE c-tests-options "${FERRY_LIBRARY}" "${STOCK_GGML_BASE}")
+        add_test(NAME ferry.${name} COMMAND c-tests-${name})
+        set_tests_properties(ferry.${name} PROPERTIES LABELS ferry)
+    endforeach()
+endforeach()
+
+# The rest needs valgrind, fork or lavapipe.
+if(WIN32)
+    return()
+endif()
 
 if(VALGRIND)
     # Every misuse case aborts, which leaves valgrind no exit status to report through. The others would take minutes.
@@ -116,21 +151,6 @@ if(VALGRIND)
 else()
     add_suites(valgrind SUITES not_installed COMMAND sh -c "exit 77")
 endif()
-
-# The header, as C and as C++, before and after ggml's own.
-configure_file(header.c header.cpp COPYONLY)
-foreach(ferry_first 0 1)
-    foreach(source header.c "${CMAKE_CURRENT_BINARY_DIR}/header.cpp")
-        get_filename_component(extension "${source}" LAST_EXT)
-        string(REPLACE "." "header-" name "${extension}-${ferry_first}")
-        add_executable(c-tests-${name} "${source}")
-        target_compile_definitions(c-tests-${name} PRIVATE FERRY_FIRST=${ferry_first})
-        target_link_options(c-tests-${name} PRIVATE LINKER:--no-as-needed)
-        target_link_libraries(c-tests-${name} PRIVATE c-tests-options "${FERRY_LIBRARY}" "${STOCK_GGML_BASE}")
-        add_test(NAME ferry.${name} COMMAND c-tests-${name})
-        set_tests_properties(ferry.${name} PROPERTIES LABELS ferry)
-    endforeach()
-endforeach()
 
 # A folder with a CMakeLists.txt is a suite with programs of its own.
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

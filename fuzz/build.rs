@@ -9,9 +9,10 @@ fn main() {
     });
     println!("cargo::rerun-if-changed=../../c-tests");
     let mock = fs::read_dir("../../c-tests/mock").unwrap().map(|entry| entry.unwrap().path());
-    let support = ["calls", "check", "random_graph", "rig", "trial"];
+    let support = ["calls", "check", "os/linux", "random_graph", "rig", "trial"];
     cc::Build::new()
         .files(mock.filter(|path| path.extension().is_some_and(|extension| extension == "c")))
+        .file("../../c-tests/mock/os/linux.c")
         .files(support.map(|name| format!("../../c-tests/support/{name}.c")))
         .includes(["../../include", "../../c-tests/mock", "../../c-tests/support"])
         .flags(["include", "src"].map(|part| format!("-isystem{engine}/ggml/{part}")))

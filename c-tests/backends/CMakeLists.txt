@@ -9,7 +9,7 @@ list(APPEND suites uploads)
 list(APPEND cases uploads.c)
 set_source_files_properties(${cases} PROPERTIES COMPILE_DEFINITIONS "mock=(*mock_in_a_case())")
 set_source_files_properties(../support/random_graph.c PROPERTIES COMPILE_DEFINITIONS ggml_transpose=transposed_copy)
-set(support main check random_graph rig trial workload)
+set(support main check os/linux random_graph rig trial workload)
 list(TRANSFORM support REPLACE ".+" "../support/\\0.c")
 
 function(add_backend_program name)

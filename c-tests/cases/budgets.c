@@ -103,7 +103,7 @@ static void mock_amdgpu(size_t carve_out, size_t used, size_t window) {
     mock_number("/sys/bus/pci/devices/0000:c6:00.0/mem_info_gtt_total", window);
 }
 
-FERRY_TEST(a_carve_outs_free_bytes_are_the_kernels_and_not_the_hosts) {
+LINUX_TEST(a_carve_outs_free_bytes_are_the_kernels_and_not_the_hosts) {
     mock_ram(MIB(22323), GIB(31));
     ggml_backend_dev_t gpu = REPORTING("ROCm", IGPU, MIB(22323), GIB(96));
     mock_amdgpu(GIB(96), GIB(20), GIB(16));
@@ -152,7 +152,7 @@ FERRY_TEST(a_card_with_forced_unified_memory_offers_ram) {
     check_budget(REPORTING("Vulkan", GPU, GIB(60), GIB(24)), "dedicated", "estimated", GIB(24), GIB(24));
 }
 
-FERRY_TEST(a_carve_out_is_not_capped_by_available_ram) {
+LINUX_TEST(a_carve_out_is_not_capped_by_available_ram) {
     mock_ram(MIB(18227), GIB(31));
     mock_amdgpu(GIB(96), 0, GIB(16));
     ggml_backend_dev_t gpu = REPORTING("ROCm", IGPU, GIB(96), GIB(96));
@@ -215,7 +215,7 @@ FERRY_TEST(a_device_that_knows_only_its_total_is_estimated) {
     check_budget(REPORTING("Vulkan", GPU, GIB(5), GIB(8)), "dedicated", "measured", GIB(5), GIB(5));
 }
 
-FERRY_TEST(the_host_is_within_its_cgroup) {
+LINUX_TEST(the_host_is_within_its_cgroup) {
     mock_ram(GIB(10), GIB(16));
     mock_file("/proc/self/cgroup", "0::/\n");
     mock_file("/sys/fs/cgroup/memory.max", "4294967296\n");
@@ -232,7 +232,7 @@ FERRY_TEST(the_host_is_within_its_cgroup) {
     CHECK_EQ(shortfall_of(gpu, GIB(1), NULL, GIB(4)).bytes, GIB(1));
 }
 
-FERRY_TEST(the_pages_that_a_gpus_driver_keeps_count_as_free) {
+LINUX_TEST(the_pages_that_a_gpus_driver_keeps_count_as_free) {
     mock_ram(0, 0);
     mock_file("/proc/meminfo", "MemTotal: 16384 kB\nMemAvailable: 4096 kB\nGPUActive: 1024 kB\nGPUReclaim: 8192 kB\n");
     CHECK_EQ(budget_of(NULL).free, MIB(12));
@@ -281,7 +281,7 @@ FERRY_TEST(buffers_that_outgrow_shared_ram_get_one_warning) {
 }
 
 FERRY_TEST(without_meminfo_reports_are_the_backends) {
-    mock_file("/proc/meminfo", NULL);
+    mock_unknown_ram();
     check_budget(REPORTING(NULL, IGPU, GIB(3), GIB(16)), "shared", "estimated", GIB(3), GIB(3));
     check_budget(rig.cpu->device, "shared", "estimated", MOCK_MEMORY, MOCK_MEMORY);
 }

@@ -1,11 +1,9 @@
 // The fast routes while NVIDIA's driver fails, at each of its calls in turn.
 #include "model.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 // What a process that used every route has to tell.
 struct outcome {
@@ -21,9 +19,10 @@ static void count_new_loss(enum ggml_log_level level, const char *text, void *us
     static char losses[1024];
     if (level < GGML_LOG_LEVEL_WARN) return;
     if (!matches(text, ": cu[a-z_0-9]+ failed|: mapping host memory")) FAIL("a warning without a cause: %s", text);
-    size_t length = (size_t)(strrchr(text, ':') - text);
-    if (memmem(losses, sizeof losses, text, length)) FAIL("said twice: %s", text);
-    strncat(losses, text, length);
+    char loss[256];
+    snprintf(loss, sizeof loss, "%.*s", (int)(strrchr(text, ':') - text), text);
+    if (strstr(losses, loss)) FAIL("said twice: %s", text);
+    strcat(losses, loss);
     warnings++;
 }
 
@@ -49,22 +48,25 @@ static struct outcome use_every_route(void) {
     return (struct outcome){mock_failures.calls, warnings, model_locked(&model) > 0};
 }
 
+struct attempt {
+    long failing_call;
+    bool stays_broken;
+    struct outcome outcome;
+};
+
+static void make_attempt(void *shared) {
+    struct attempt *attempt = shared;
+    rig_enter();
+    mock_failures.failing_call = attempt->failing_call, mock_failures.stays_broken = attempt->stays_broken;
+    attempt->outcome = use_every_route();
+}
+
 // A route that has failed stays off, so each failure needs a process of its own.
 static struct outcome with_failure(long call, bool stays_broken) {
     now_trying("a failure of call %ld%s", call, stays_broken ? " and all later ones" : "");
-    struct outcome *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    CHECK(shared != MAP_FAILED);
-    pid_t child = fork();
-    if (child == 0) {
-        mock_failures.failing_call = call, mock_failures.stays_broken = stays_broken;
-        *shared = use_every_route();
-        exit(EXIT_SUCCESS);
-    }
-    int status;
-    CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
-    struct outcome outcome = *shared;
-    munmap(shared, sizeof *shared);
-    return outcome;
+    struct attempt attempt = {.failing_call = call, .stays_broken = stays_broken};
+    CHECK_EQ(in_child(make_attempt, &attempt, sizeof attempt, -1).status, 0);
+    return attempt.outcome;
 }
 
 static long calls_without_a_failure(void) {

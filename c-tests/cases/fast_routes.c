@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 // LARGE goes round the ring twice, and ends within a piece.
@@ -102,10 +101,12 @@ static struct {
     bool is_writable;
 } model;
 
+enum access { READ_ONLY, WRITABLE };
+
 // y = x + the sum of the weights. Element i of weight n is (n + 1) * i, and every sum is exact.
-static void load_model(ggml_backend_t device, int protection) {
-    model.mapping = mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(model.mapping != MAP_FAILED);
+static void load_model(ggml_backend_t device, enum access access) {
+    setenv("FERRY_STREAM", "on", 1);
+    model.mapping = map_pages(MAPPED_BYTES);
     model.buffer = ggml_backend_cpu_buffer_from_ptr(model.mapping + MARGIN, MODEL_BYTES);
     ggml_backend_buffer_set_usage(model.buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
     tensor *x = input("x", WIDTH), *y = x;
@@ -116,8 +117,8 @@ static void load_model(ggml_backend_t device, int protection) {
         CHECK_EQ(ggml_backend_tensor_alloc(model.buffer, w, values), GGML_STATUS_SUCCESS);
         y = plus(w, y);
     }
-    CHECK_EQ(mprotect(model.mapping, MAPPED_BYTES, protection), 0);
-    model.is_writable = protection & PROT_WRITE;
+    model.is_writable = access == WRITABLE;
+    if (!model.is_writable) make_read_only(model.mapping, MAPPED_BYTES);
     new_sched();
     model.job = allocated(job_of(x, y, 0));
     CHECK_EQ(ferry_sched_get_stream_size(rig.sched, device), SLOTS * BYTES);
@@ -126,7 +127,7 @@ static void load_model(ggml_backend_t device, int protection) {
 static void free_model(void) {
     ggml_backend_buffer_free(model.buffer);
     CHECK_EQ(mock_cuda_registered(model.mapping, MAPPED_BYTES), 0);
-    CHECK_EQ(munmap(model.mapping, MAPPED_BYTES), 0);
+    unmap_pages(model.mapping, MAPPED_BYTES);
 }
 
 // Returns the uploads that it queued.
@@ -166,7 +167,7 @@ static void check_locked_on_the_second_upload(void) {
 }
 
 FERRY_TEST(streamed_weights_are_locked_until_their_buffer_is_freed) {
-    load_model(with_driver(), PROT_READ | PROT_WRITE);
+    load_model(with_driver(), WRITABLE);
     check_locked_on_the_second_upload();
 }
 
@@ -180,14 +181,14 @@ static bool upload_in_halves(ggml_backend_t backend, const tensor *weight, tenso
 
 FERRY_TEST(weights_that_a_callback_uploads_are_locked) {
     int calls = 0;
-    load_model(with_driver(), PROT_READ | PROT_WRITE);
+    load_model(with_driver(), WRITABLE);
     ggml_backend_sched_set_copy_callback(rig.sched, upload_in_halves, &calls);
     check_locked_on_the_second_upload();
     CHECK_EQ(calls, 2 * LAYERS);
 }
 
 FERRY_TEST(read_only_weights_are_locked_for_reading) {
-    load_model(with_driver(), PROT_READ);
+    load_model(with_driver(), READ_ONLY);
     mock_cuda.refuses_writable = true;
     check_locked_on_the_second_upload();
     CHECK(!logged(GGML_LOG_LEVEL_WARN, "."));
@@ -198,7 +199,7 @@ FERRY_TEST(weights_past_the_limit_share_the_ring_with_other_queues) {
     setenv("FERRY_PIN_LIMIT", "600K", 1);
     tensor *t = large_tensor(device);
     earn_ring(t);
-    load_model(device, PROT_READ | PROT_WRITE);
+    load_model(device, WRITABLE);
     struct traffic traffic = start(1);
     CHECK_EQ(traffic.registered, MODEL_BYTES);
     CHECK_EQ(traffic.registered_on_engine, 0);
@@ -217,7 +218,7 @@ FERRY_TEST(weights_past_the_limit_share_the_ring_with_other_queues) {
 }
 
 FERRY_TEST(weights_that_cannot_be_registered_are_still_uploaded) {
-    load_model(with_driver(), PROT_READ | PROT_WRITE);
+    load_model(with_driver(), WRITABLE);
     mock_cuda.refuses_all = true;
     start(1);
     start(2);

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 // BIG is above the threshold for managed memory on a machine with RAM.
@@ -465,6 +464,9 @@ FERRY_TEST(a_scheduler_computes_across_devices_in_system_memory) {
 
 // Mapped sources.
 
+#ifdef __linux__
+#include <sys/mman.h>
+
 // How many of these pages the process has mapped in.
 static int present_pages(const char *start, size_t size) {
     int map = open("/proc/self/pagemap", O_RDONLY), present = 0;
@@ -477,7 +479,7 @@ static int present_pages(const char *start, size_t size) {
     return present;
 }
 
-FERRY_TEST(a_mapped_source_is_let_go_and_loses_nothing) {
+LINUX_TEST(a_mapped_source_is_let_go_and_loses_nothing) {
     ggml_backend_t device = device_with(CUDA_MANAGED);
     tensor *managed = stored_3d(memory_of(device), BIG_FLOATS, 1, 1),
            *ordinary = stored_3d(memory_of(device), BIG_FLOATS / 2, 1, 1);
@@ -500,6 +502,7 @@ FERRY_TEST(a_mapped_source_is_let_go_and_loses_nothing) {
         close(file);
     }
 }
+#endif
 
 // The rest of AMD's double.
 

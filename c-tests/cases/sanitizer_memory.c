@@ -1,20 +1,14 @@
 // The sanitizer and the timeline keep only what is in flight.
 #include "reports.h"
 
-#include <malloc.h>
 #include <stdlib.h>
-
-static size_t heap(void) {
-    struct mallinfo2 info = mallinfo2();
-    return info.uordblks + info.hblkhd;
-}
 
 // The first half of the rounds fills every bounded table.
 static void check_flat(int rounds, void (*round)(int)) {
     size_t most[2] = {0, 0};
     for (int i = 0; i < rounds; i++) {
         round(i);
-        size_t *half = &most[i >= rounds / 2], now = i % 50 == 0 ? heap() : 0;
+        size_t *half = &most[i >= rounds / 2], now = i % 50 == 0 ? heap_in_use() : 0;
         if (now > *half) *half = now;
     }
     now_trying("%zu bytes, then %zu", most[0], most[1]);
@@ -66,7 +60,7 @@ FERRY_TEST(over_submissions) {
 }
 
 FERRY_TEST(over_backends_made_and_freed) {
-    setenv("FERRY_TRACE", "/dev/null", 1);
+    setenv("FERRY_TRACE", NULL_DEVICE, 1);
     DISCRETE();
     sanitize();
     job = direct_doubling(rig.cpu, stored(rig.cpu, WIDTH, 1));

@@ -5,54 +5,57 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 // A schedule says which devices run their work as early as is legal. The others run it as late.
 static const unsigned schedules[] = {0, 1, 2, 6};
-static unsigned schedule;
-static size_t wait_to_skip;
 
 // Shared with the child, which may fail or crash.
-static struct {
-    size_t waits;
+static struct mutant {
+    int seed;
+    unsigned schedule;
+    size_t wait_to_skip, waits;
     bool reported;
-} *seen;
+} own, *seen = &own;
 
 static void on_race(const struct ferry_race *race UNUSED, void *user_data UNUSED) { seen->reported = true; }
 
 static void adjust(struct mock_options *options) {
-    options->eager = schedule >> rig.n_devices & 1;
+    options->eager = seen->schedule >> rig.n_devices & 1;
     // The sanitizer knows which queue carries a copy by the backend's family.
     if (options->peer == MOCK_PEER_ON_DESTINATION) options->registry = "Vulkan";
 }
 
-static void configure(ggml_backend_sched_t sched, uint64_t seed UNUSED) { ferry_sched_skip_wait(sched, wait_to_skip); }
-static void count_waits(ggml_backend_sched_t sched) { seen->waits = wait_to_skip - ferry_sched_skip_wait(sched, 0); }
+static void configure(ggml_backend_sched_t sched, uint64_t seed UNUSED) {
+    ferry_sched_skip_wait(sched, seen->wait_to_skip);
+}
 
-static bool gives_right_results(int seed, size_t skipped) {
-    seen->reported = false;
-    wait_to_skip = skipped;
-    pid_t child = fork();
-    if (child == 0) {
-        char range[32];
-        snprintf(range, sizeof range, "%d-%d", seed, seed);
-        setenv("FERRY_TEST_SEEDS", range, 1);
-        dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-        run_trials((struct trial){.writes_through_views = true, .rebuilds = seed % 2, .configure = configure,
-                                  .adjust = adjust, .inspect = count_waits});
-        _exit(EXIT_SUCCESS);
-    }
-    int status;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    return status == 0;
+static void count_waits(ggml_backend_sched_t sched) {
+    seen->waits = seen->wait_to_skip - ferry_sched_skip_wait(sched, 0);
 }
 
 static void start(void) {
-    seen = mmap(NULL, sizeof *seen, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(ferry_sanitizer_enable(FERRY_SANITIZER_CONTINUE));
     ferry_sanitizer_set_callback(on_race, NULL);
+}
+
+static void run_mutant(void *shared) {
+    seen = shared;
+    rig_enter();
+    start();
+    char range[32];
+    snprintf(range, sizeof range, "%d-%d", seen->seed, seen->seed);
+    setenv("FERRY_TEST_SEEDS", range, 1);
+    run_trials((struct trial){.writes_through_views = true, .rebuilds = seen->seed % 2, .configure = configure,
+                              .adjust = adjust, .inspect = count_waits});
+}
+
+static bool gives_right_results(int seed, size_t skipped) {
+    own.seed = seed, own.wait_to_skip = skipped, own.reported = false;
+    int nowhere = open(NULL_DEVICE, O_WRONLY);
+    int status = in_child(run_mutant, &own, sizeof own, nowhere).status;
+    close(nowhere);
+    return status == 0;
 }
 
 FERRY_TEST(whole_plans_raise_no_alarm) {
@@ -72,7 +75,7 @@ FERRY_TEST(a_dropped_wait_that_changes_a_result_is_reported) {
         for (size_t wait = seen->waits; wait > 0; wait--, mutants++) {
             bool differs = false;
             for (int i = 0; i < COUNT(schedules) && !differs; i++) {
-                now_trying("seed %d without wait %zu, schedule %u", seed, wait, schedule = schedules[i]);
+                now_trying("seed %d without wait %zu, schedule %u", seed, wait, own.schedule = schedules[i]);
                 differs = !gives_right_results(seed, wait);
                 CHECK(seen->reported || !differs);
                 // Clocks do not depend on the schedule, so one report settles the mutant.

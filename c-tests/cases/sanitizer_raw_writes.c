@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { BYTES = WIDTH * sizeof(float) };
 
@@ -116,9 +115,10 @@ FERRY_TEST(a_source_that_is_unmapped_in_flight_is_reported_without_a_crash) {
     ggml_backend_t device = DISCRETE(.eager = true);
     tensor *t = stored(device, WIDTH, 0);
     sanitize();
-    void *source = mmap(NULL, BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *source = map_pages(BYTES);
+    make_read_only(source, BYTES);
     ggml_backend_tensor_set_async(device, t, source, 0, BYTES);
-    munmap(source, BYTES);
+    unmap_pages(source, BYTES);
     ggml_backend_synchronize(device);
     CHECK_ONE_RACE(WRITE_AFTER_READ);
 }

@@ -1,10 +1,7 @@
 // What a sanitized process prints, and how it ends.
 #include "reports.h"
 
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 static float host[WIDTH];
 
@@ -18,47 +15,49 @@ static void upload_and_read(int times, bool waits) {
     }
 }
 
-// Returns the signal that ended the process, or 0. The settings are read once, so each run needs one of its own.
-static int run(const char *sanitize, const char *nonfatal, bool waits) {
-    pid_t child = fork();
-    if (child == 0) {
-        setenv("GGML_SCHED_SANITIZE", sanitize, 1);
-        setenv("GGML_SCHED_SANITIZE_NONFATAL", nonfatal, 1);
-        upload_and_read(3, waits);
-        rig_close();
-        exit(EXIT_SUCCESS);
-    }
-    int status;
-    CHECK(waitpid(child, &status, 0) == child && (WIFSIGNALED(status) || status == 0));
-    return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+static void upload_and_close(void *waits) {
+    rig_enter();
+    upload_and_read(3, *(bool *)waits);
+    rig_close();
+}
+
+// Whether the process aborted, where the only other end is success. The settings are read once, so each run needs
+// one of its own.
+static bool aborts(const char *sanitize, const char *nonfatal, bool waits) {
+    setenv("GGML_SCHED_SANITIZE", sanitize, 1);
+    setenv("GGML_SCHED_SANITIZE_NONFATAL", nonfatal, 1);
+    struct child_end end = in_child(upload_and_close, &waits, sizeof waits, -1);
+    unsetenv("GGML_SCHED_SANITIZE");
+    CHECK(end.aborted || end.status == 0);
+    return end.aborted;
 }
 
 FERRY_TEST(off_says_nothing) {
-    CHECK_EQ(run("off", "1", false), 0);
+    CHECK(!aborts("off", "1", false));
     CHECK(!printed("sanitize"));
 }
 
 FERRY_TEST(a_clean_run_says_that_it_ran) {
-    CHECK_EQ(run("1", "", true), 0);
+    CHECK(!aborts("1", "", true));
     CHECK(printed("^ggml-sched-sanitize: 0 race\\(s\\) reported, 13 accesses checked$"));
     CHECK(!printed("edge"));
 }
 
 FERRY_TEST(the_first_race_aborts) {
-    CHECK_EQ(run("on", "", false), SIGABRT);
+    CHECK(aborts("on", "", false));
     CHECK(printed("^ggml-sched-sanitize: RACE \\(read-after-write\\) on DEV0\\[0, 4\\)$"));
     CHECK(printed("^ggml-sched-sanitize: 1 race\\(s\\) reported, 4 accesses checked$"));
 }
 
 FERRY_TEST(nonfatal_goes_on_and_counts_repeats) {
-    CHECK_EQ(run("1", "TRUE", false), 0);
+    CHECK(!aborts("1", "TRUE", false));
     CHECK(printed("op tensor_set_async, tensor 'caf\xc3\xa9 \xef\xbf\xbd'$"));
     CHECK(!printed("RACE \\((.|\n)*RACE \\("));
     CHECK(printed("^ggml-sched-sanitize: 1 race\\(s\\) reported, 13 accesses checked, 2 repeat\\(s\\) not printed$"));
 }
 
 FERRY_TEST(level_two_traces_edges) {
-    CHECK_EQ(run("2", "", true), 0);
+    CHECK(!aborts("2", "", true));
     CHECK(printed("^ggml-sched-sanitize: edge thread 1@1 -> DEV0@1 \\(tensor_set_async\\)\n"
                   "ggml-sched-sanitize: edge DEV0@1 -> thread 1@2 \\(synchronize\\)$"));
 }

@@ -206,7 +206,7 @@ static struct job large_layers(void) {
     return allocated(job_of(x, y, 720));
 }
 
-FERRY_TEST(host_stores_weights_to_a_vulkan_card_that_maps_its_memory) {
+LINUX_TEST(host_stores_weights_to_a_vulkan_card_that_maps_its_memory) {
     ggml_backend_t device = DISCRETE(.registry = "Vulkan", .offloads = true);
     struct job job = {0};
     // Ferry times a set to tell, and a loaded machine can delay that.
@@ -226,7 +226,7 @@ static void delay_sets(enum mock_call call) {
     if (call == MOCK_SET) usleep(50);
 }
 
-FERRY_TEST(vulkan_card_that_maps_nothing_streams_only_in_a_window) {
+LINUX_TEST(vulkan_card_that_maps_nothing_streams_only_in_a_window) {
     mock_default_transfer_settings();
     for (int is_held = 0; is_held < 2; is_held++) {
         rig_reopen();

@@ -45,13 +45,13 @@ void sycl_wait(struct sycl *queue) {
 void *sycl_alloc_host(size_t alignment, size_t size, struct sycl *queue) {
     CHECK(queue == &sycl && sycl.has_host);
     sycl.host_blocks += !sycl.host_is_full;
-    return sycl.host_is_full ? NULL : aligned_alloc(alignment, size);
+    return sycl.host_is_full ? NULL : aligned_new(alignment, size);
 }
 
 void sycl_free(void *data, struct sycl *queue) {
     CHECK(queue == &sycl && !sycl.queued_to);
     sycl.host_blocks--;
-    free(data);
+    aligned_delete(data);
 }
 
 static struct {
@@ -82,13 +82,13 @@ static void free_buffer(ggml_backend_buffer_t buffer) {
     struct context *context = buffer->context;
     CHECK(context->base == context->own_base);
     sycl.device_blocks--;
-    free(context->base), free(context);
+    aligned_delete(context->base), free(context);
 }
 
 static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
     if (sycl.device_is_full && size > 1) return NULL;
     struct context *context = malloc(sizeof *context);
-    char *base = aligned_alloc(MOCK_ALIGNMENT, GGML_PAD(size, MOCK_ALIGNMENT));
+    char *base = aligned_new(MOCK_ALIGNMENT, GGML_PAD(size, MOCK_ALIGNMENT));
     *context = (struct context){0, base, sycl.has_other_layout ? &sycl + 1 : &sycl, base};
     sycl.device_blocks++;
     struct ggml_backend_buffer_i slots = {

@@ -1,8 +1,8 @@
 #include "driver.h"
 #include "internal.h"
 #include "sharing.h"
+#include "system.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,12 +26,11 @@ static char token;  // the one allocation of device memory
 static bool is_pushed, is_stub, has_token;
 
 // The driver's library is this program. So is the toolkit's stub, in which every call fails.
-void *dlopen(const char *name, int flags) {
-    void *(*next)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
-    if (name && !strcmp(name, "libcuda.so") && mock_cuda.has_stub) is_stub = true;
-    if (name && strstr(basename(name), "cuda")) return engine ? next(NULL, flags) : NULL;
-    if (name && strstr(name, "amdhip64")) return mock_sharing.has_hip ? next(NULL, RTLD_LAZY) : NULL;
-    return next(name, flags);
+enum mock_library mock_library_named(const char *name) {
+    if (!strcmp(name, "libcuda.so") && mock_cuda.has_stub) is_stub = true;
+    bool is_cuda = strstr(file_name(name), "cuda");
+    if (!is_cuda && !strstr(name, "amdhip64")) return MOCK_LIBRARY_REAL;
+    return (is_cuda ? engine != NULL : mock_sharing.has_hip) ? MOCK_LIBRARY_PROGRAM : MOCK_LIBRARY_MISSING;
 }
 
 static void on_copy(ggml_backend_t backend, const void *to, const void *from, size_t size) {

@@ -98,7 +98,7 @@ static void free_buffer(ggml_backend_buffer_t buffer) {
     mock.live_buffers--;
     mock.live_bytes -= block->size;
     *live_bytes_of(block->type) -= block->size;
-    free(block->storage);
+    aligned_delete(block->storage);
     free(block);
 }
 
@@ -233,8 +233,7 @@ static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_
     if (!has_room(type, size)) return NULL;
 
     struct block *block = mock_zalloc(sizeof *block);
-    void *storage = NULL;
-    CHECK_EQ(posix_memalign(&storage, MOCK_ALIGNMENT, size), 0);
+    void *storage = aligned_new(MOCK_ALIGNMENT, size);
     *block = (struct block){storage, memset(storage, 0xff, size), size, type, blocks};
     blocks = block;
     mock.live_buffers++;

@@ -2,7 +2,6 @@
 #include "driver.h"
 #include "internal.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 struct mock_sharing mock_sharing;
@@ -14,15 +13,14 @@ bool mock_driver_shares(const void *address) {
 
 void *mock_managed_new(size_t size) {
     CHECK(mock_sharing.managed && !mock_sharing.managed_block);
-    void *block = NULL;
-    CHECK_EQ(posix_memalign(&block, 256, size), 0);
+    void *block = aligned_new(256, size);
     mock_sharing.managed_bytes = size;
     return mock_sharing.managed_block = memset(block, 0xff, size);
 }
 
 void mock_managed_free(void *block) {
     CHECK(block == mock_sharing.managed_block);
-    free(block);
+    aligned_delete(block);
     mock_sharing.managed_block = NULL;
     mock_sharing.managed_bytes = 0;
     mock_sharing.is_coarse_grained = false;

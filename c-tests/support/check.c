@@ -1,13 +1,11 @@
 // Checks, and the capture of what ggml logs and aborts with.
 #include "check.h"
 
-#include <dlfcn.h>
-#include <regex.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static char step[256];
@@ -30,7 +28,7 @@ static void print_context(void) {
 void fail_at(const char *file, int line, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fprintf(stderr, "%s:%d: ", basename(file), line);
+    fprintf(stderr, "%s:%d: ", file_name(file), line);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
     va_end(arguments);
@@ -60,19 +58,17 @@ void check_floats_at(const char *file, int line, const char *what, const float *
     }
 }
 
-bool matches(const char *text, const char *pattern) {
-    regex_t compiled;
-    CHECK_EQ(regcomp(&compiled, pattern, REG_EXTENDED | REG_ICASE | REG_NEWLINE | REG_NOSUB), 0);
-    bool found = regexec(&compiled, text, 0, NULL, 0) == 0;
-    regfree(&compiled);
-    return found;
+const char *file_name(const char *path) {
+    const char *name = path + strlen(path);
+    while (name > path && !strchr("/\\", name[-1])) name--;
+    return name;
 }
 
-char *read_all(int descriptor) {
-    struct stat status;
-    CHECK_EQ(fstat(descriptor, &status), 0);
-    char *text = calloc(1, (size_t)status.st_size + 1);
-    CHECK_EQ(pread(descriptor, text, (size_t)status.st_size, 0), status.st_size);
+char *read_file(const char *path) {
+    int descriptor = open(path, O_RDONLY);
+    if (descriptor < 0) FAIL("cannot open %s", path);
+    char *text = read_all(descriptor);
+    close(descriptor);
     return text;
 }
 
@@ -106,10 +102,4 @@ bool printed(const char *pattern) {
     bool found = matches(output, pattern);
     free(output);
     return found;
-}
-
-const char *provider_of(const char *symbol) {
-    Dl_info info;
-    void *address = dlsym(RTLD_DEFAULT, symbol);
-    return address && dladdr(address, &info) ? basename(info.dli_fname) : "";
 }

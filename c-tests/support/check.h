@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ggml.h"
+#include "os.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -42,6 +43,12 @@ void register_case(struct test_case *test);
 #define RACE(name, symptom) DEFINE_CASE(name, false, true, symptom, NULL)
 // Ferry must call ggml_abort with a message that matches.
 #define ABORTS(name, message) DEFINE_CASE(name, true, false, NULL, message)
+// A FERRY_TEST of what only Linux has: its kernel's files, or cards that stream by default. Elsewhere it is left out.
+#ifdef __linux__
+#define LINUX_TEST FERRY_TEST
+#else
+#define LINUX_TEST(name) UNUSED static void case_##name(void)
+#endif
 
 #define UNUSED __attribute__((unused))
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -53,7 +60,7 @@ void register_case(struct test_case *test);
 #define CHECK_TEXT(actual, expected) check_text_at(__FILE__, __LINE__, #actual, actual, expected)
 #define CHECK_FLOATS(actual, expected, n) check_floats_at(__FILE__, __LINE__, #actual, actual, expected, n)
 
-__attribute__((noreturn, format(printf, 3, 4))) void fail_at(const char *file, int line, const char *format, ...);
+__attribute__((noreturn)) GGML_ATTRIBUTE_FORMAT(3, 4) void fail_at(const char *file, int line, const char *format, ...);
 void check_equal_at(const char *file, int line, const char *what, long long actual, long long expected);
 void check_text_at(const char *file, int line, const char *what, const char *actual, const char *expected);
 void check_floats_at(const char *file, int line, const char *what, const float *actual, const float *expected,
@@ -64,11 +71,11 @@ enum { EXIT_STOPPED = 78 };
 __attribute__((noreturn)) void stop_case(const char *reason);
 
 // Names the step of a loop, for the failure message.
-__attribute__((format(printf, 1, 2))) void now_trying(const char *format, ...);
+GGML_ATTRIBUTE_FORMAT(1, 2) void now_trying(const char *format, ...);
 
-bool matches(const char *text, const char *pattern);
-// The whole of an open file, to be freed by the caller.
-char *read_all(int descriptor);
+const char *file_name(const char *path);
+// The whole of a file, to be freed by the caller.
+char *read_file(const char *path);
 
 // What ggml's log callback has received: `.` in a pattern stays within a line.
 void capture_messages(void);
@@ -76,9 +83,6 @@ void forget_messages(void);
 bool logged(enum ggml_log_level level, const char *pattern);
 // What this case has written to stdout and stderr.
 bool printed(const char *pattern);
-
-// The library whose definition of `symbol` this program uses, without its directory; "" if none.
-const char *provider_of(const char *symbol);
 
 #ifdef __cplusplus
 }

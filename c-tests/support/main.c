@@ -3,12 +3,9 @@
 // Usage: PROGRAM [SUITE [CASE]], where a suite is a file in cases/ without its extension.
 #include "rig.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 // Set for the programs of backends/, where a real backend stands in for the mock.
@@ -32,40 +29,43 @@ struct expectation {
     bool ring_off;
 };
 
-__attribute__((noreturn)) static void run_child(const struct test_case *test, bool ring_off, int output) {
-    dup2(output, STDOUT_FILENO);
-    dup2(output, STDERR_FILENO);
-    if (ring_off) setenv("GGML_SCHED_UMA_RING", "0", 1);
-    capture_messages();
-    rig_open();
+struct task {
+    int position;  // of the case in the list
+    bool ring_off;
+};
+
+static void run_task(void *shared) {
+    const struct task *task = shared;
+    const struct test_case *test = cases;
+    for (int i = 0; i < task->position; i++) test = test->next;
+    if (task->ring_off) setenv("GGML_SCHED_UMA_RING", "0", 1);
+    rig_enter();
     test->body();
     rig_close();
-    exit(EXIT_SUCCESS);
 }
 
 static bool run(const struct test_case *test, struct expectation expected) {
-    FILE *output = tmpfile();
-    CHECK(output);
-    fflush(NULL);
-    pid_t child = fork();
-    CHECK(child >= 0);
-    if (child == 0) run_child(test, expected.ring_off, fileno(output));
+    struct task task = {0, expected.ring_off};
+    for (const struct test_case *earlier = cases; earlier != test; earlier = earlier->next) task.position++;
+    int output = temporary_file();
+    struct child_end end = in_child(run_task, &task, sizeof task, output);
+    if (end.killed_by) {
+        char line[128];
+        int length = snprintf(line, sizeof line, "killed: %s\n", end.killed_by);
+        CHECK_EQ(write(output, line, (unsigned)length), length);
+    }
+    char *text = read_all(output);
+    close(output);
 
-    int status;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    if (signal_number) dprintf(fileno(output), "killed: %s\n", strsignal(signal_number));
-    char *text = read_all(fileno(output));
-    fclose(output);
-
-    if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_STOPPED) {
+    int status = end.status;
+    if (!end.killed_by && status == EXIT_STOPPED) {
         printf("%-6s %s, %s", "part", test->name, strstr(text, "stopped: "));
         free(text);
         stopped++;
         return true;
     }
     bool ok = expected.pattern ? status != 0 && matches(text, expected.pattern) : status == 0;
-    if (expected.aborts) ok = ok && signal_number == SIGABRT;
+    if (expected.aborts) ok = ok && end.aborted;
     printf("%-6s %s%s\n", ok ? "ok" : "FAILED", test->name, expected.label);
     if (!ok && expected.pattern)
         printf("should have failed with /%s/, and %s\n", expected.pattern, status ? "gave:" : "passed");
@@ -93,22 +93,21 @@ static bool run_on_stock(const struct test_case *test) {
 }
 
 static bool is_selected(const struct test_case *test, int argc, char **argv) {
-    const char *file = basename(test->file);
+    const char *file = file_name(test->file);
     if (ON_STOCK && test->ferry_only) return false;
     if (argc > 1 && (strcspn(file, ".") != strlen(argv[1]) || strncmp(file, argv[1], strlen(argv[1])))) return false;
     return argc < 3 || !strcmp(test->name, argv[2]);
 }
 
 int main(int argc, char **argv) {
+    os_start(argc, argv);
     const char *provider = provider_of("ggml_backend_sched_new");
-    if (!matches(provider, ON_STOCK ? "^libggml-base" : "^libggml_ferry"))
+    if (!matches(provider, ON_STOCK ? "^(lib)?ggml-base" : "^(lib)?ggml_ferry"))
         FAIL("the scheduler comes from '%s'", provider);
 
     const char *settings[] = {"GGML_SCHED_UMA_RING", "GGML_SCHED_DEBUG", "GGML_SCHED_DEBUG_REALLOC", "FERRY_IN_PLACE",
                               "FERRY_LOG"};
     for (int i = 0; i < COUNT(settings); i++) unsetenv(settings[i]);
-    // Many cases are meant to crash.
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 
     int ran = 0, failed = 0;
     for (const struct test_case *test = cases; test; test = test->next) {

@@ -2,7 +2,9 @@
 
 ggml_backend_buffer_t pageable_buffer(void) {
     enum { MARGIN = 64, LARGEST_PAGE = 64 << 10 };
-    static _Alignas(LARGEST_PAGE) char memory[MARGIN + MODEL_SIZE];
+    // Windows's object files cannot align that far.
+    static char room[LARGEST_PAGE + MARGIN + MODEL_SIZE];
+    char *memory = room + -(uintptr_t)room % LARGEST_PAGE;
     return ggml_backend_cpu_buffer_from_ptr(memory + MARGIN, MODEL_SIZE);
 }
 

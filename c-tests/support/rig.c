@@ -38,6 +38,12 @@ void rig_open(void) {
     owned.stored = new_context(NULL);
 }
 
+void rig_enter(void) {
+    if (rig.ctx) return;
+    capture_messages();
+    rig_open();
+}
+
 void rig_close(void) {
     if (rig.sched) ggml_backend_sched_synchronize(rig.sched);
     ggml_backend_sched_free(rig.sched);

@@ -40,6 +40,8 @@ struct rig {
 extern struct rig rig;
 
 void rig_open(void);
+// For a child process: captures messages and opens the rig, unless it has inherited both.
+void rig_enter(void);
 void rig_close(void);
 // Starts one step of a loop afresh.
 void rig_reopen(void);

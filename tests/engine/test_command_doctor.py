@@ -82,7 +82,8 @@ def faulty_backend(engine):
     output = engine.scratch / "mock.so"
     command = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"]
     command += [f"-isystem{engine.source}/ggml/{folder}" for folder in ("include", "src")]
-    command += [f"-I{support}", support / "check.c", *(mock / f"{part}.c" for part in parts)]
+    command += [f"-I{support}", support / "check.c", support / "os/linux.c"]
+    command += [mock / f"{part}.c" for part in parts]
     subprocess.run([*command, "-shared", "-fPIC", "-o", output], check=True)
     return output
 

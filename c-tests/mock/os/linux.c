@@ -1,6 +1,7 @@
 #include "system.h"
 #include "check.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -38,6 +39,8 @@ void mock_ram(size_t available, size_t total) {
     mock_file("/proc/self/cgroup", NULL);
 }
 
+void mock_unknown_ram(void) { mock_file("/proc/meminfo", NULL); }
+
 // The call through which Rust opens files.
 int open64(const char *path, int flags, ...) {
     const struct file *file = entry(path);
@@ -66,4 +69,11 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     int result = (int)syscall(SYS_clock_gettime, clock, time);
     if (result == 0 && clock == CLOCK_MONOTONIC) time->tv_sec += seconds_ahead;
     return result;
+}
+
+void *dlopen(const char *name, int flags) {
+    void *(*next)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+    enum mock_library library = name ? mock_library_named(name) : MOCK_LIBRARY_REAL;
+    if (library == MOCK_LIBRARY_REAL) return next(name, flags);
+    return library == MOCK_LIBRARY_PROGRAM ? next(NULL, RTLD_LAZY) : NULL;
 }
