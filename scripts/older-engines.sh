@@ -57,6 +57,10 @@ install_prebuilt() {
         5df897e5dd9d9f16804fc937bd85b9f5880a0b29a55f8843585e0e03d76195e5 whisper.cpp
 }
 
+install_node() {
+    install_from_conda "$FERRY_OLDER/node" nodejs=22.22.3
+}
+
 make_whisper_model() {
     local model=$FERRY_CACHE/models/whisper-tiny.bin download=$FERRY_CACHE/models/whisper-tiny.download
     [[ -f $model ]] && return
@@ -71,7 +75,7 @@ make_whisper_model() {
 # Each is named for its engine and for the version of its ggml.
 install_older() {
     install_from_conda "$FERRY_OLDER/whisper-0.9" whisper.cpp=1.8.3
-    install_from_conda "$FERRY_OLDER/node" nodejs=22.22.3
+    locked node install_node
     build_older whisper-0.13 whisper-cli -O1 -DWHISPER_BUILD_TESTS=OFF
     build_from_crate llama-0.9.5 0.1.132 2fcb116a1a687f928484bcd257f811e6e0665dcb39b53a122725eca12324cf9e ggml -O0
     build_from_crate llama-0.9.11 0.1.146 9b291e4bc2d10c43cd8dec16d49b6104cb3cb125f596ec380a753a5db1d965dd ggml -O0

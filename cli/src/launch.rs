@@ -69,7 +69,7 @@ impl<'a> Launch<'a> {
     }
 
     fn command(&self) -> Result<Command> {
-        let mut command = Command::new(&self.words[0]);
+        let mut command = loader::command(&self.words[0]);
         command.args(&self.words[1..]);
         self.simulation.apply(&mut command, &self.library)?;
         // llama.cpp's tools, with the CPU backend linked in, load other backends only once they are told to use one.

@@ -6,6 +6,7 @@ use super::engine::Engine;
 use super::obstacle::{Absence, Cause, Obstacle};
 use crate::launch::{self, Launch};
 use crate::os::code::{Code, Core};
+use crate::os::loader;
 use crate::os::processes::Process;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -122,7 +123,8 @@ impl Sightings {
             return obstacle(privileged, program.as_ref());
         }
         let named = self.command.iter().enumerate().skip(self.has_root_reported.into());
-        let mut programs = named.filter_map(|(at, word)| Some((at, which::which(word).ok()?)));
+        let mut programs =
+            named.filter_map(|(at, word)| Some((at, which::which(loader::command(word).get_program()).ok()?)));
         let cause = programs.find_map(|(at, file)| match &*self.files.get(&file) {
             Code { core: Some(Core::Hidden), .. } => Some(Cause::Static(file)),
             Code { is_setuid: true, .. } if at == 0 => Some(privileged.clone()),

@@ -27,6 +27,11 @@ pub fn is_ggml(name: &str) -> bool {
     name.starts_with(GGML)
 }
 
+/// The program that a shell would take `name` for.
+pub fn command(name: &OsStr) -> Command {
+    Command::new(name)
+}
+
 pub fn preload(command: &mut Command, library: &Path) -> Result<()> {
     let (path, folder) = (library.to_string_lossy(), library.parent().unwrap_or(library));
     if path.contains([':', ';']) {

@@ -41,6 +41,12 @@ pub fn is_ggml(name: &str) -> bool {
     is_library(name) && name.to_lowercase().trim_start_matches("lib").starts_with("ggml.")
 }
 
+/// The program that the command prompt would take `name` for, which looks in the current folder first.
+pub fn command(name: &OsStr) -> Command {
+    let here = which::which_in(Path::new(".").join(name), None::<&str>, ".");
+    Command::new(here.as_ref().map_or(name, |file| file.as_os_str()))
+}
+
 pub fn preload(command: &mut Command, library: &Path) -> Result<()> {
     command.env(INJECTED, library);
     Ok(())
