@@ -4,7 +4,6 @@
 //! Its blocking set, get and memset are plain copies.
 
 use super::record::{self, Backing, Import};
-use crate::config::vulkan::VulkanSettings;
 use crate::ggml::raw::BufferVtable;
 use crate::ggml::{Buffer, BufferType, Direction, Rows, Tensor, Transfer, backend_calls, settings, watch};
 use crate::os::pages::{map_for_device, page_size};
@@ -12,7 +11,7 @@ use crate::os::ram;
 use crate::{fatal, memcpy, warning};
 use memmap2::MmapRaw;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, Once};
 
 /// Whether a buffer of `buft` can be imported memory.
 pub fn suits(buft: BufferType) -> bool {
@@ -21,10 +20,9 @@ pub fn suits(buft: BufferType) -> bool {
 
 /// An imported buffer if `FERRY_VK_IMPORT` asks for one. `None` leaves the buffer to the backend.
 pub fn allocate(buft: BufferType, size: usize) -> Option<Buffer> {
-    static SETTINGS: OnceLock<VulkanSettings> = OnceLock::new();
     static SAID_IMPORTED: Once = Once::new();
     static SAID_LEFT: Once = Once::new();
-    if size == 0 || !suits(buft) || !settings::read_once(&SETTINGS, VulkanSettings::read).import {
+    if size == 0 || !suits(buft) || !settings::vulkan().import {
         return None;
     }
     import(buft, size)

@@ -5,7 +5,7 @@ use super::{Source, switch};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VulkanSettings {
-    /// The largest direct read from uncached memory. `None` leaves it to calibration.
+    /// The largest direct read from memory that is not known to be cached. `None` leaves it to calibration.
     pub read_threshold: Option<usize>,
     /// ggml-vulkan's buffers are host memory that Ferry imports.
     pub import: bool,

@@ -1,7 +1,7 @@
 //! Many transfers in one call. Each buffer type gets its share as one batch, if it takes batches.
 
-use super::between;
 use super::by_driver::ByDriver;
+use super::{between, integrated};
 use crate::buffer::is_shared;
 use crate::ggml::watch::calls;
 use crate::ggml::{Buffer, Tensor, Transfer};
@@ -33,7 +33,7 @@ pub fn run(singles: impl Iterator<Item = Transfer>) {
     for (buffer, group) in groups {
         calls::batch(&group, || match ByDriver::to(group[0].tensor().storage(), None) {
             Some(routes) => routes.carry_batch(&group, |left| run_plainly(buffer, left)),
-            None => run_plainly(buffer, &group),
+            None => run_plainly(buffer, integrated::stage_some(&group).as_deref().unwrap_or(&group)),
         });
     }
 }

@@ -9,9 +9,8 @@
 
 use super::device::Record;
 use super::mapped;
-use super::ring::PinnedMemory;
-use super::staging::{Staging, is_large};
-use crate::buffer::{self, spare::Spare};
+use super::staging::{RING_PAYS_AFTER, Staging, is_large};
+use crate::buffer;
 use crate::ggml::family::Pinning;
 use crate::ggml::raw::DEVICE_GPU;
 use crate::ggml::{Backend, Device, Transfer, settings, watch};
@@ -31,6 +30,17 @@ impl Drop for OwnStaging {
     }
 }
 
+/// Whether a device copy can stand in for a blocking transfer. The host itself copies to and from imported memory, and
+/// the backend's queued calls follow the tensor's own `buffer`, which a view need not have.
+pub fn can_be_queued(transfer: Transfer) -> bool {
+    transfer.tensor().buffer().is_some_and(|own| Some(own) == transfer.tensor().storage() && !buffer::is_imported(own))
+}
+
+/// Whether a device copy would have to wait for other work.
+pub fn is_busy(device: Device) -> bool {
+    queue::conflicts::others_are_busy(|other| other.device() != Some(device))
+}
+
 /// Stages a transfer, if that is the better route. It is queued if there is a `backend`. Even then, as on the plain
 /// route, this returns only after the host bytes have been read or written.
 pub fn stage(backend: Option<Backend>, transfer: Transfer) -> bool {
@@ -43,14 +53,13 @@ pub fn stage(backend: Option<Backend>, transfer: Transfer) -> bool {
     };
     let gains = match backend {
         Some(backend) => backend.device() == Some(device),
-        None => device.kind() == DEVICE_GPU && !buffer::is_imported(buffer),
+        None => device.kind() == DEVICE_GPU && can_be_queued(transfer),
     };
     if !gains || !settings::transfer().staging {
         return false;
     }
-    let is_busy = || queue::conflicts::others_are_busy(|other| other.device() != Some(device));
     let is_beside_kernels =
-        backend.is_none() && transfer.is_set() && transfer.bytes() >= MIN_BESIDE_KERNELS && is_busy();
+        backend.is_none() && transfer.is_set() && transfer.bytes() >= MIN_BESIDE_KERNELS && is_busy(device);
     if is_beside_kernels && mapped::set(transfer) {
         return true;
     }
@@ -63,17 +72,16 @@ pub fn stage(backend: Option<Backend>, transfer: Transfer) -> bool {
         return false;
     };
     // The first queued upload pays at once, since the plain route would wait for the whole queue.
-    let provided = staging.provide(transfer.bytes(), is_queued_upload, |bytes| pin(device, bytes));
-    let has_ring = provided.inspect_err(|why| crate::info!("Vulkan copies take the plain route: {why}")) == Ok(true);
+    let pays_after = if is_queued_upload { 0 } else { RING_PAYS_AFTER };
+    let has_ring = staging.provide_by_backend(transfer.bytes(), pays_after);
     if has_ring {
         staging.renew();
         watch::route("staged");
         if is_beside_kernels { staging.carry_blocking(transfer) } else { staging.carry(backend, &[transfer]) }
     }
+    drop(staging);
+    if has_ring && backend.is_none() {
+        Record::of(device).free_ring_at_exit();
+    }
     has_ring
-}
-
-fn pin(device: Device, bytes: usize) -> Result<PinnedMemory, String> {
-    let buffer = device.host_buffer_type().and_then(|pinned| Spare::new(pinned, bytes));
-    buffer.map(PinnedMemory::Backend).ok_or_else(|| "the backend gave no pinned memory".to_owned())
 }

@@ -6,7 +6,7 @@
 use super::calibration::{self, Routes};
 use super::device::Record;
 use super::ring::PinnedMemory;
-use super::staging::{MIN_BYTES, is_large};
+use super::staging::{MIN_BYTES, RING_PAYS_AFTER, is_large};
 use crate::buffer::page_locks::{Copying, Destination, When};
 use crate::driver::{Access, Context, Error, Memory, Pinned, Vendor};
 use crate::ggml::family::Pinning;
@@ -138,7 +138,7 @@ impl ByDriver {
         let Some(mut staging) = self.record.staging.try_enter() else { return false };
         let pin = |bytes| Pinned::new(driver, context, bytes, Access::ReadWrite).map(PinnedMemory::Driver);
         let bytes = transfers.iter().map(|transfer| transfer.bytes()).sum();
-        if staging.provide(bytes, false, pin).map_err(|why| self.stop_staging(why)) != Ok(true) {
+        if staging.provide(bytes, RING_PAYS_AFTER, pin).map_err(|why| self.stop_staging(why)) != Ok(true) {
             return false;
         }
         staging.renew();

@@ -36,9 +36,7 @@ fn is_a_store(transfer: Transfer) -> bool {
 /// For a new buffer of at least four bytes, which it overwrites.
 pub fn is_mapped(buffer: Buffer) -> bool {
     let (mut pool, zeros) = (TensorPool::default(), [0; 4]);
-    let number = pool.blank(0);
-    number.edit(|raw| (raw.ne, raw.nb) = ([1; 4], [zeros.len(); 4]));
-    number.point_at(Some(buffer), buffer.base());
+    let number = pool.floats_in(buffer, zeros.len());
     // SAFETY: `zeros` has these bytes, and outlives the blocking sets.
     is_a_store(unsafe { Transfer::new(Direction::Set, number, zeros.as_ptr(), Rows::one(0, zeros.len())) })
 }

@@ -10,11 +10,14 @@ mod by_driver;
 mod calibration;
 mod device;
 mod evict;
+mod integrated;
 pub mod mapped;
 pub mod peer;
+mod read_timer;
 mod ring;
 pub mod route;
 mod staging;
+pub mod threshold;
 
 use crate::buffer;
 use crate::ggml::raw::USAGE_COMPUTE;

@@ -6,16 +6,32 @@
 use crate::buffer::spare::Spare;
 use crate::config::transfer::MAX_STAGING_DEPTH;
 use crate::driver::Pinned;
-use crate::ggml::{Backend, Event, Transfer};
+use crate::ggml::{Backend, Device, Direction, Event, Transfer};
 use crate::memcpy::{Job, Jobs, Source, Strided};
 
 /// The slots that one blocking set takes together, since each such set has a wait of its own.
 const SLOTS_PER_SET: usize = 4;
+/// Gets that share the ring start on a cache line.
+const PACKING: usize = 64;
 
 /// The memory of the slots. Its owner drops it only when no pending work uses it.
 pub enum PinnedMemory {
     Driver(Pinned),
     Backend(Spare),
+}
+
+impl PinnedMemory {
+    pub fn of_backend(device: Device, bytes: usize) -> Result<Self, String> {
+        let buffer = device.host_buffer_type().and_then(|pinned| Spare::new(pinned, bytes));
+        buffer.map(Self::Backend).ok_or_else(|| "the backend gave no pinned memory".to_owned())
+    }
+
+    fn base(&self) -> *mut u8 {
+        match self {
+            Self::Driver(pinned) => pinned.data(),
+            Self::Backend(spare) => spare.buffer().base(),
+        }
+    }
 }
 
 pub struct Ring {
@@ -50,10 +66,7 @@ impl Ring {
         let joined = if backend.is_none() && self.depth >= 2 * SLOTS_PER_SET { SLOTS_PER_SET } else { 1 };
         let (piece, depth) = (self.piece * joined, self.depth / joined);
         let first = self.next % depth;
-        let base = match &self.slots {
-            PinnedMemory::Driver(pinned) => pinned.data(),
-            PinnedMemory::Backend(spare) => spare.buffer().base(),
-        };
+        let base = self.slots.base();
         let with_threads: [Jobs; MAX_STAGING_DEPTH] = std::array::from_fn(|_| Jobs::default());
         let pieces = || transfers.iter().flat_map(|whole| whole.pieces(piece)).zip((0..depth).cycle().skip(first));
         // SAFETY: a slot has room for a piece, and is claimed from its last user before it gets another.
@@ -78,6 +91,33 @@ impl Ring {
             self.claim(events, slot);
             with_threads[slot].wait();
             if part.is_set() { to_link(self, part, slot) } else { to_threads(part, slot) }
+        }
+    }
+
+    /// Completes gets with one submission and one wait for as many as the ring holds, which is what small ones need. No
+    /// slot may be on the link. A get that `is_pinned` goes straight to its target, and any other must fit in the ring.
+    pub fn gather(&mut self, backend: Backend, mut gets: &[Transfer], is_pinned: impl Fn(Transfer) -> bool) {
+        let (base, room) = (self.slots.base(), self.bytes());
+        while !gets.is_empty() {
+            // Each get that fits, with where the device puts its bytes.
+            let placed = gets.iter().scan(0, |used: &mut usize, &get| {
+                if is_pinned(get) {
+                    return Some((get, get));
+                }
+                let at = used.next_multiple_of(PACKING);
+                *used = at + get.bytes();
+                // SAFETY: these bytes lie in the ring, and are this get's alone until the round ends.
+                (*used <= room).then(|| (get, unsafe { get.packed_at(Direction::Get, base.add(at)) }))
+            });
+            let count = placed.clone().inspect(|&(_, staged)| _ = backend.try_queue(staged)).count();
+            assert!(count > 0, "a get is larger than the staging ring");
+            backend.synchronize();
+            let jobs = Jobs::default();
+            for (get, staged) in placed.filter(|(get, staged)| get.host() != staged.host()) {
+                // SAFETY: the job joins a get's host bytes and its part of the ring, and ends when `jobs` is dropped.
+                unsafe { jobs.add(job(get, staged)) }
+            }
+            gets = &gets[count..];
         }
     }
 

@@ -1,8 +1,8 @@
 //! Picks each transfer's route by who pins memory for the tensor's device: its driver, its backend, or nobody, which
 //! leaves the plain route. These calls wait for no pending work, and keep no ledger.
 
-use super::by_backend;
 use super::by_driver::ByDriver;
+use super::{by_backend, integrated};
 use crate::buffer::{self, page_locks::When};
 use crate::ggml::watch::calls;
 use crate::ggml::{Backend, Buffer, Direction, Rows, Tensor, Transfer};
@@ -11,7 +11,7 @@ use crate::ggml::{Backend, Buffer, Direction, Rows, Tensor, Transfer};
 pub fn run(transfer: Transfer) {
     calls::transfer(transfer, || match ByDriver::to(transfer.tensor().storage(), None) {
         Some(routes) => routes.carry(transfer),
-        None if by_backend::stage(None, transfer) => {}
+        None if by_backend::stage(None, transfer) || integrated::stage(transfer) => {}
         None => transfer.run(),
     })
 }

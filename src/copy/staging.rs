@@ -4,9 +4,11 @@
 //! ones too. Otherwise each backend has its own.
 
 use super::ring::{PinnedMemory, Ring};
+use crate::buffer::record::is_pinned_by_backend;
 use crate::ggml::{Backend, Device, Transfer, backend_calls, settings};
 use crate::memcpy;
 use crate::optional::{self, Cause, Lease, Reclaim};
+use crate::os::catch;
 use crate::queue::{self, Events, OwnBackend, conflicts};
 
 /// Smaller transfers are not staged for speed, and smaller weights not locked.
@@ -14,7 +16,7 @@ pub const MIN_BYTES: usize = 512 << 10;
 /// The link is slow on narrower rows.
 const MIN_ROW_BYTES: usize = 1 << 10;
 /// A ring is made once this much could have been staged: a process that moves less would not gain by it.
-const RING_PAYS_AFTER: usize = 32 << 20;
+pub const RING_PAYS_AFTER: usize = 32 << 20;
 
 pub fn is_large(transfer: Transfer) -> bool {
     transfer.bytes() >= MIN_BYTES && transfer.rows().size >= MIN_ROW_BYTES
@@ -61,19 +63,19 @@ impl Staging {
         Lease::new(None, Self { device, owner, ring, events, queue, unstaged, was_short, has_failed, fenced_at })
     }
 
-    /// Whether there is a ring for `bytes` more. After [`RING_PAYS_AFTER`] bytes, or if they are `urgent`, it makes one
-    /// in the memory that `pin` gives. A failure to make it is final, and is returned only once.
+    /// Whether there is a ring for `bytes` more. It makes one in the memory that `pin` gives after `pays_after` bytes,
+    /// or [`RING_PAYS_AFTER`] if RAM was short. A failure to make it is final, and is returned only once.
     pub fn provide(
         &mut self,
         bytes: usize,
-        urgent: bool,
+        pays_after: usize,
         pin: impl FnOnce(usize) -> Result<PinnedMemory, String>,
     ) -> Result<bool, String> {
         if self.ring.is_some() {
-            return Ok(true);
+            return Ok(!self.has_failed);
         }
         self.unstaged = self.unstaged.saturating_add(bytes);
-        if self.has_failed || (self.unstaged < RING_PAYS_AFTER && (!urgent || self.was_short)) {
+        if self.has_failed || self.unstaged < if self.was_short { RING_PAYS_AFTER } else { pays_after } {
             return Ok(false);
         }
         let (piece, depth) = (settings::transfer().piece, settings::transfer().depth);
@@ -85,6 +87,13 @@ impl Staging {
             self.ring = Some(ring?);
         }
         Ok(self.ring.is_some())
+    }
+
+    /// The same with memory that the device's backend pins. A failure is logged.
+    pub fn provide_by_backend(&mut self, bytes: usize, pays_after: usize) -> bool {
+        let device = self.device;
+        let provided = self.provide(bytes, pays_after, |size| PinnedMemory::of_backend(device, size));
+        provided.inspect_err(|why| crate::info!("Vulkan copies take the plain route: {why}")) == Ok(true)
     }
 
     fn open(&mut self, depth: usize) -> Option<()> {
@@ -135,6 +144,28 @@ impl Staging {
     pub fn carry_blocking(&mut self, transfer: Transfer) {
         memcpy::start();
         self.ring.as_mut().expect("a ring was provided").carry(None, &self.events, &[transfer]);
+    }
+
+    /// Completes gets of any size by device copies, for a device's staging that has a ring. If the backend throws, this
+    /// returns false, and the ring is never provided again.
+    pub fn download(&mut self, gets: &[Transfer]) -> bool {
+        let own = self.queue.as_ref().expect("a device's staging has a queue").backend();
+        if gets.iter().copied().any(is_large) {
+            memcpy::start();
+        }
+        let piece = settings::transfer().piece;
+        let is_cut = |get: &Transfer| get.bytes() > piece && !is_pinned_by_backend(get.host().addr());
+        self.has_failed = !catch::succeeds(|| {
+            for alike in gets.chunk_by(|one, next| is_cut(one) == is_cut(next)) {
+                if is_cut(&alike[0]) {
+                    self.carry(None, alike);
+                } else {
+                    let is_pinned = |get: Transfer| is_pinned_by_backend(get.host().addr());
+                    self.ring.as_mut().expect("a ring was provided").gather(own, alike, is_pinned);
+                }
+            }
+        });
+        !self.has_failed
     }
 
     /// Frees the ring and the events of a backend that is about to be freed.

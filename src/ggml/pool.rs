@@ -1,7 +1,7 @@
 //! Tensors that Ferry makes itself, outside any ggml context.
 
 use super::raw::RawTensor;
-use super::{Tensor, engine};
+use super::{Buffer, Tensor, engine};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
@@ -43,6 +43,15 @@ impl TensorPool {
     pub fn like(&mut self, index: usize, like: Tensor) -> Tensor {
         let tensor = self.blank(index);
         tensor.copy_layout(like);
+        tensor
+    }
+
+    /// Tensor number 0, as a row of floats over the first `bytes` of `buffer`.
+    pub fn floats_in(&mut self, buffer: Buffer, bytes: usize) -> Tensor {
+        let (tensor, each) = (self.blank(0), size_of::<f32>());
+        let bytes = bytes - bytes % each;
+        tensor.edit(|raw| (raw.ne, raw.nb) = ([(bytes / each) as i64, 1, 1, 1], [each, bytes, bytes, bytes]));
+        tensor.point_at(Some(buffer), buffer.base());
         tensor
     }
 

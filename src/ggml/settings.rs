@@ -4,6 +4,7 @@ use super::engine::recognised;
 use crate::config::Source;
 use crate::config::catalog::{self, Entry};
 use crate::config::transfer::TransferSettings;
+use crate::config::vulkan::VulkanSettings;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -44,6 +45,12 @@ pub fn transfer() -> &'static TransferSettings {
         warn(warnings);
     }
     settings
+}
+
+/// For ggml-vulkan. A context of the `ferry_vk_*` calls reads its own.
+pub fn vulkan() -> &'static VulkanSettings {
+    static SETTINGS: OnceLock<VulkanSettings> = OnceLock::new();
+    read_once(&SETTINGS, VulkanSettings::read)
 }
 
 /// Also covers near misses, and the settings of hardware that this process never uses.

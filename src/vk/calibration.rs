@@ -1,15 +1,12 @@
 //! The read threshold of each memory type, and the timed reads that find it.
 
 use super::grid::Grid;
-use super::route::Route;
-use super::search::{self, MAX_BYTES, Probe};
 use super::{BufferId, Engine};
+use crate::copy::threshold::{self, BUDGET, MAX_BYTES, Probe, Read};
 use crate::driver::vulkan::{Allocation, Command, Result};
 use ash::vk;
 use std::time::{Duration, Instant};
 
-/// A calibration may take 25 ms. This leaves the rest for freeing its memory, and for a late wake-up.
-const BUDGET: Duration = Duration::from_millis(20);
 const FALLBACK: usize = 16 << 10;
 const SCRATCH_BYTES: usize = 2 * MAX_BYTES;
 
@@ -78,7 +75,7 @@ impl Engine {
         let found = scratch.ok().and_then(|scratch| {
             let (before, target) = (self.queue.end().value, vec![0; MAX_BYTES]);
             let mut timer = Timer { engine: self, scratch, target, next: 0, deadline: started + BUDGET };
-            let found = search::threshold(&mut timer);
+            let found = threshold::search(&mut timer).map(|found| found.bytes);
             let Timer { scratch, .. } = timer;
             self.staging.cancel_after(before);
             self.retired.push((self.queue.end().value, scratch));
@@ -100,7 +97,7 @@ struct Timer<'a> {
 }
 
 impl Timer<'_> {
-    fn read(&mut self, route: Route, bytes: usize) -> Result<Duration> {
+    fn read(&mut self, route: Read, bytes: usize) -> Result<Duration> {
         let Engine { queue, staging, .. } = &mut *self.engine;
         let (size, deadline) = (bytes.next_multiple_of(4096), Some(self.deadline));
         let offset = if self.next + size <= SCRATCH_BYTES { self.next } else { 0 };
@@ -113,7 +110,7 @@ impl Timer<'_> {
             let filled = queue.submit(None, &[Command::Fill { to: self.scratch.handle, offset, size, value: 1 }])?;
             queue.wait(filled, deadline)?;
             let started = Instant::now();
-            if route == Route::Direct {
+            if route == Read::Direct {
                 self.scratch.invalidate(from.hull())?;
                 super::read(&self.scratch, from, to);
             } else {
@@ -126,7 +123,7 @@ impl Timer<'_> {
 }
 
 impl Probe for Timer<'_> {
-    fn time(&mut self, route: Route, bytes: usize) -> Option<Duration> {
+    fn time(&mut self, route: Read, bytes: usize) -> Option<Duration> {
         self.read(route, bytes).ok()
     }
 

@@ -10,7 +10,6 @@ mod grid;
 mod host;
 mod placement;
 mod route;
-mod search;
 mod slots;
 mod staging;
 

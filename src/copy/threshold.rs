@@ -1,13 +1,15 @@
-//! The search for the size at which a direct read of uncached memory stops being faster than a staged one.
+//! The search for the size at which a direct read of mapped memory stops being faster than a staged one. It serves
+//! ggml-vulkan's integrated devices and the `ferry_vk_*` calls.
 //!
 //! Both routes cost about a constant plus a time per byte, so their difference is close to a line. The search grows the
 //! size until the direct route loses, and then closes in on where that line crosses zero.
 #![forbid(unsafe_code)]
 
-use super::route::Route;
 use std::time::Duration;
 
-const MIN_BYTES: usize = 256;
+/// A calibration may take 25 ms. This leaves the rest for freeing its memory, and for a late wake-up.
+pub const BUDGET: Duration = Duration::from_millis(20);
+pub const MIN_BYTES: usize = 256;
 pub const MAX_BYTES: usize = 1 << 20;
 const GROWTH: usize = 4;
 const REFINEMENTS: usize = 2;
@@ -16,9 +18,31 @@ const FIRST_READ: Duration = Duration::from_micros(500);
 /// Samples for each median.
 const REPEATS: usize = 5;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    Direct,
+    Staged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Found {
+    /// The largest size to read directly. Unless staging was seen to gain, it is a guess that suits uncached memory.
+    pub bytes: usize,
+    pub evidence: Evidence,
+}
+
+/// What the samples show of large reads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Evidence {
+    /// Staging saves this many seconds on each further byte.
+    StagingGains(f64),
+    NoGain,
+    OutOfTime,
+}
+
 pub trait Probe {
     /// The time of one read, from the call to the last byte in the caller's memory. `None` if it failed.
-    fn time(&mut self, route: Route, bytes: usize) -> Option<Duration>;
+    fn time(&mut self, route: Read, bytes: usize) -> Option<Duration>;
 
     /// What is left of the time for the whole search.
     fn left(&self) -> Duration;
@@ -33,13 +57,20 @@ struct Sample {
     direct: Duration,
 }
 
+impl Sample {
+    /// By a tenth, which is more than noise.
+    fn loses_clearly(self) -> bool {
+        self.loss > self.direct.as_secs_f64() / 10.0
+    }
+}
+
 /// `None` if there is no time left for it, going by the sample `before`.
 fn measure(probe: &mut impl Probe, bytes: usize, before: Option<Sample>) -> Option<Sample> {
     // A staged read gives up at the deadline. A direct one cannot, so it starts only if it will end in time.
     let expected = before.map_or(FIRST_READ, |before| before.direct * bytes.div_ceil(before.bytes) as u32);
     let mut times = [Vec::new(), Vec::new()];
     // Neither route always runs in the other's wake.
-    for route in [Route::Direct, Route::Queued, Route::Queued, Route::Direct].into_iter().cycle().take(2 * REPEATS) {
+    for route in [Read::Direct, Read::Staged, Read::Staged, Read::Direct].into_iter().cycle().take(2 * REPEATS) {
         if probe.left() <= expected {
             return None;
         }
@@ -55,22 +86,33 @@ fn crossing(low: Sample, high: Sample) -> usize {
     if slope > 0.0 { (low.bytes as f64 - low.loss / slope) as usize } else { usize::MAX }
 }
 
-/// The largest size to read directly, or `None` if too little could be measured.
-pub fn threshold(probe: &mut impl Probe) -> Option<usize> {
-    let mut low = measure(probe, MIN_BYTES, None)?;
-    if low.loss > 0.0 {
-        return Some(0);
+/// `None` if too little could be measured.
+pub fn search(probe: &mut impl Probe) -> Option<Found> {
+    let mut samples = vec![measure(probe, MIN_BYTES, None)?];
+    let mut is_complete = false;
+    while !is_complete {
+        let before = samples[samples.len() - 1];
+        let Some(next) = measure(probe, before.bytes * GROWTH, Some(before)) else { break };
+        // While its constant is most of a direct read's time, a loss says nothing about larger reads.
+        is_complete = next.bytes == MAX_BYTES || (next.loses_clearly() && next.direct >= 2 * before.direct);
+        samples.push(next);
     }
-    let mut lower = None;
-    while low.bytes < MAX_BYTES {
-        match measure(probe, low.bytes * GROWTH, Some(low)) {
-            Some(high) if high.loss > 0.0 => return Some(refine(probe, low, high)),
-            Some(next) => lower = Some(std::mem::replace(&mut low, next)),
-            // Small samples are mostly noise, so their line is not followed far.
-            None => return Some(crossing(lower?, low).min(low.bytes * GROWTH * GROWTH)),
+    let (&last, earlier) = samples.split_last()?;
+    let bytes = match samples.iter().rposition(|sample| sample.loss <= 0.0) {
+        None => 0,
+        Some(at) if at < earlier.len() => refine(probe, samples[at], samples[at + 1]),
+        Some(_) if is_complete => crossing(*earlier.last()?, last),
+        // Small samples are mostly noise, so their line is not followed far.
+        Some(_) => crossing(*earlier.last()?, last).min(last.bytes * GROWTH * GROWTH),
+    };
+    let evidence = match earlier.last() {
+        Some(before) if is_complete && last.loses_clearly() && last.loss > before.loss => {
+            Evidence::StagingGains((last.loss - before.loss) / (last.bytes - before.bytes) as f64)
         }
-    }
-    Some(crossing(lower?, low))
+        _ if is_complete => Evidence::NoGain,
+        _ => Evidence::OutOfTime,
+    };
+    Some(Found { bytes, evidence })
 }
 
 fn refine(probe: &mut impl Probe, mut low: Sample, mut high: Sample) -> usize {
@@ -87,8 +129,6 @@ fn refine(probe: &mut impl Probe, mut low: Sample, mut high: Sample) -> usize {
 mod tests {
     use super::*;
 
-    const BUDGET: Duration = Duration::from_millis(20);
-
     /// A device whose routes each take some microseconds plus some nanoseconds a byte.
     struct Model {
         direct: (f64, f64),
@@ -100,12 +140,12 @@ mod tests {
     }
 
     impl Probe for Model {
-        fn time(&mut self, route: Route, bytes: usize) -> Option<Duration> {
-            let (fixed, each) = if route == Route::Direct { self.direct } else { self.staged };
+        fn time(&mut self, route: Read, bytes: usize) -> Option<Duration> {
+            let (fixed, each) = if route == Read::Direct { self.direct } else { self.staged };
             self.reads += 1;
             let hiccup = self.hiccup * u32::from(self.reads.is_multiple_of(7));
             let time = Duration::from_secs_f64(fixed * 1e-6 + each * 1e-9 * bytes as f64) + hiccup;
-            let gave_up = route == Route::Queued && time > self.left();
+            let gave_up = route == Read::Staged && time > self.left();
             self.spent += if gave_up { self.left() } else { time };
             (!gave_up).then_some(time)
         }
@@ -117,6 +157,10 @@ mod tests {
 
     fn model(direct: f64, staged: (f64, f64)) -> Model {
         Model { direct: (0.1, direct), staged, hiccup: Duration::ZERO, reads: 0, spent: Duration::ZERO }
+    }
+
+    fn threshold(model: &mut Model) -> Option<usize> {
+        search(model).map(|found| found.bytes)
     }
 
     #[test]
@@ -132,6 +176,18 @@ mod tests {
     fn a_route_that_always_wins_is_always_taken() {
         assert_eq!(threshold(&mut model(0.1, (30.0, 0.2))), Some(usize::MAX));
         assert_eq!(threshold(&mut model(200.0, (10.0, 0.1))), Some(0));
+    }
+
+    #[test]
+    fn a_gain_counts_only_if_it_was_seen_to_grow_with_the_size() {
+        let evidence = |direct, staged| search(&mut Model { direct, ..model(0.0, staged) }).unwrap().evidence;
+        let Evidence::StagingGains(each) = evidence((60.0, 5.0), (30.0, 0.1)) else { panic!("no gain was seen") };
+        assert!((each / 4.9e-9 - 1.0).abs() < 0.01, "{each}");
+        // Cached memory, where the direct read sleeps in a barrier and the staged one spins.
+        assert_eq!(evidence((150.0, 0.1), (30.0, 0.15)), Evidence::NoGain);
+        // Both routes are the same device copy.
+        assert_eq!(evidence((31.0, 0.21), (30.0, 0.2)), Evidence::NoGain);
+        assert_eq!(evidence((0.1, 0.1), (1500.0, 0.2)), Evidence::OutOfTime);
     }
 
     #[test]
