@@ -121,6 +121,7 @@ long random_copies(Device &device) {
 }  // namespace
 
 int main() {
+    ggml_backend_load_all();
     require(ggml_backend_dev_by_name("Vulkan0"), "there is no Vulkan device");
     // The second backend comes after the first has gone, perhaps at its address.
     for (int turn = 0; turn < 2; turn++) {

@@ -37,7 +37,9 @@ Function watch(const char *name, Function function) {
 // The backend finds every Vulkan function through this one.
 extern "C" Function vkGetInstanceProcAddr(void *instance, const char *name) {
     static Lookup for_devices;
-    Function function = reinterpret_cast<Lookup>(dlsym(RTLD_NEXT, "vkGetInstanceProcAddr"))(instance, name);
+    // RTLD_NEXT would miss the loader of a backend that ggml has opened at run time.
+    static void *loader = dlopen("libvulkan.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    Function function = reinterpret_cast<Lookup>(dlsym(loader, "vkGetInstanceProcAddr"))(instance, name);
     if (strcmp(name, "vkGetDeviceProcAddr") || !function) return watch(name, function);
     for_devices = reinterpret_cast<Lookup>(function);
     Lookup watched = [](void *device, const char *name) { return watch(name, for_devices(device, name)); };
