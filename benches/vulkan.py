@@ -9,10 +9,12 @@ from pathlib import Path
 from statistics import median
 
 import vulkan_chart
+import vulkan_reads
 from report import MILLI, compared, figure, in_turn, row, table
 from transfers.rows import FEED_FORWARD
 from vulkan_chart import binary
 
+from tests.engine import integrated
 from tests.engine.harness import CACHE, ROOT, Command, Engine, Record, RunError, Side, json_lines
 
 
@@ -61,10 +63,9 @@ def print_routes(records: list[Record]) -> None:
         )
 
 
-def compare_engine(engine: Engine, shape: str, rounds: int) -> bool:
+def compare_engine(engine: Engine, visible: dict[str, str], shape: str, rounds: int) -> bool:
     """Says whether Ferry's logits were stock's."""
     table(f"llama.cpp with ggml-vulkan, model {shape}", ["work", "stock → Ferry"])
-    visible = {name: value for name, value in os.environ.items() if name.startswith("GGML_VK_")}
     model, same = engine.model(shape), True
     resident = [
         ("load the model, ms", "load_s", MILLI),
@@ -97,6 +98,20 @@ def compare_engine(engine: Engine, shape: str, rounds: int) -> bool:
     return same
 
 
+def run_engine(arguments: argparse.Namespace, scratch: Path, ferry: Path) -> bool:
+    prefix = arguments.prefix.resolve()
+    engine = Engine(scratch, prefix, prefix / "lib", ferry)
+    settings = {name: value for name, value in os.environ.items() if name.startswith("GGML_VK_")}
+    if arguments.part == "engine":
+        return compare_engine(engine, settings, arguments.model, arguments.rounds)
+    if arguments.backend:
+        engine = Engine(scratch, ferry=ferry)
+        settings["GGML_BACKEND_PATH"] = str(arguments.backend.resolve())
+    settings |= integrated.disguise(scratch, arguments.headers.resolve())
+    vulkan_reads.compare_sizes(engine, settings, arguments.largest << 20, arguments.rounds)
+    return vulkan_reads.compare_saves(engine, settings, arguments.model, arguments.rounds)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench-vulkan", description=__doc__)
     parser.add_argument("--ferry", type=Path, default=Engine.ferry, help="Ferry's shared library")
@@ -107,10 +122,16 @@ def main() -> int:
     routes.add_argument("--from-json", type=Path, help="run nothing, and use timings from --json")
     routes.add_argument("--chart", type=Path, help="draw the timings in this SVG file")
     engine = parts.add_parser("engine", help="a llama.cpp with ggml-vulkan, on stock and on Ferry")
+    reads = parts.add_parser("reads", help="its blocking reads, on a GPU disguised as integrated")
     prefix = CACHE / "older/llama-0.12"
-    engine.add_argument("--prefix", type=Path, default=prefix, help="has its lib/ and include/")
-    engine.add_argument("--model", default="8b", help="a shape of tests/engine/make_model.cpp")
-    engine.add_argument("--rounds", type=int, default=3, help="processes per side (default: 3)")
+    for part in (engine, reads):
+        part.add_argument("--prefix", type=Path, default=prefix, help="has its lib/ and include/")
+        part.add_argument("--model", default="8b", help="a shape of tests/engine/make_model.cpp")
+        part.add_argument("--rounds", type=int, default=3, help="processes per side (default: 3)")
+    reads.add_argument("--largest", type=int, default=256, metavar="MIB", help="default: 256")
+    reads.add_argument("--headers", type=Path, default=integrated.HEADERS, help="has vulkan/")
+    backend = "use the pinned llama.cpp with this libggml-vulkan.so, in place of --prefix"
+    reads.add_argument("--backend", type=Path, help=backend)
     arguments = parser.parse_args()
     if min(vars(arguments).get(name, 1) for name in ("rounds", "largest")) < 1:
         parser.error("--rounds and --largest must be at least 1")
@@ -118,10 +139,8 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory(prefix="ferry-bench-") as folder:
         scratch = Path(folder)
-        if arguments.part == "engine":
-            prefix = arguments.prefix.resolve()
-            built = Engine(scratch, prefix, prefix / "lib", ferry)
-            return not compare_engine(built, arguments.model, arguments.rounds)
+        if arguments.part != "routes":
+            return not run_engine(arguments, scratch, ferry)
         if arguments.from_json:
             text = arguments.from_json.read_text()
         else:

@@ -4,12 +4,17 @@
 //! its own, and keeps neither.
 
 use super::ring::{PinnedMemory, Ring};
-use super::threshold::{self, BUDGET, Found, MAX_BYTES, MIN_BYTES, Probe, Read};
+use super::threshold::{self, BUDGET, Evidence, Found, MAX_BYTES, MIN_BYTES, Probe, Read};
 use crate::ggml::{Backend, Device, Direction, Rows, TensorPool, Transfer};
 use crate::optional;
 use crate::os::catch;
 use crate::queue::OwnBackend;
 use std::time::{Duration, Instant};
+
+/// A direct read of each of these sizes takes at most [`CACHED_READ`] more than the smallest, if the host caches the
+/// memory. The first keeps very slow memory from using up the search's time on the second.
+const CACHED_SIZES: [usize; 2] = [16 << 10, 256 << 10];
+const CACHED_READ: Duration = Duration::from_micros(150);
 
 struct Timer<'a> {
     backend: Backend,
@@ -65,6 +70,11 @@ pub fn search(device: Device, get: Transfer) -> Result<Option<Found>, String> {
     // SAFETY: `target` has this size, outlives the blocking gets, and is used by nothing else.
     let whole = unsafe { Transfer::new(Direction::Get, all, target.as_mut_ptr(), rows) };
     caught(|| {
+        if is_fast(whole, deadline) {
+            return Ok(Some(Found { bytes: usize::MAX, evidence: Evidence::NoGain }));
+        } else if Instant::now() >= deadline {
+            return Ok(None);
+        }
         let mut ring = Ring::new(MAX_BYTES, 1, |bytes| PinnedMemory::of_backend(device, bytes))?;
         let own = OwnBackend::open(device).filter(|own| own.backend().queues_transfers());
         let own = own.ok_or("the backend cannot queue a read")?;
@@ -72,6 +82,19 @@ pub fn search(device: Device, get: Transfer) -> Result<Option<Found>, String> {
         // Freeing the backend ends its work on the ring, and may throw too, so no exception is under way by then.
         caught(|| timer.warm_up().map(|()| threshold::search(&mut timer)))
     })
+}
+
+/// Whether the backend reads as fast as from cached memory. Finding that out takes a small part of a search's time.
+fn is_fast(whole: Transfer, deadline: Instant) -> bool {
+    let tries = |bytes| {
+        (0..2).take_while(move |_| Instant::now() < deadline).map(move |_| {
+            let started = Instant::now();
+            whole.slice(0..1, 0..bytes).run();
+            started.elapsed()
+        })
+    };
+    let constant = tries(MIN_BYTES).min().unwrap_or_default();
+    CACHED_SIZES.into_iter().all(|bytes| tries(bytes).any(|time| time <= constant + CACHED_READ))
 }
 
 fn caught<T>(mut call: impl FnMut() -> Result<T, String>) -> Result<T, String> {

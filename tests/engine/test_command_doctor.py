@@ -70,7 +70,7 @@ def test_the_race_fails_the_self_test_when_protection_is_off(program):
     assert re.search(r"plain copies +yes +passed +upload \d", done.stdout)
     assert "protection is OFF" in done.stdout
     lines = done.stdout.splitlines()
-    assert lines[0] == lines[-1] == "3 of 11 self-tests FAILED."
+    assert lines[0] == lines[-1] == "3 of 12 self-tests FAILED."
 
 
 @pytest.fixture(scope="module")

@@ -36,6 +36,12 @@ pub const CHECKS: &[Check<Workbench>] = &[
     Check { name: "in-place reads", settings: &[], switch: Some(("FERRY_IN_PLACE", "on")), run: in_place_reads },
     Check { name: "plain copies", settings: &[("FERRY_STAGING", "off")], switch: None, run: plain_copies },
     Check { name: "staging", settings: &[], switch: Some(("FERRY_STAGING", "on")), run: staging },
+    Check {
+        name: "staged reads",
+        settings: &[],
+        switch: Some(("GGML_VK_UMA_NON_CACHED_DIRECT_READ_THRESHOLD", "off")),
+        run: staged_reads,
+    },
     Check { name: "pinned copies", settings: &[], switch: None, run: pinned_copies },
     Check { name: "fast pinning", settings: &[], switch: Some(("FERRY_FAST_PINNING", "on")), run: fast_pinning },
     Check {
@@ -119,6 +125,22 @@ fn plain_copies(bench: &Workbench) -> Result<Finding> {
 fn staging(bench: &Workbench) -> Result<Finding> {
     let rates = plain_copies(bench)?.rates;
     Ok(Finding::new(ferry_pinned_bytes() > 0, rates))
+}
+
+/// Blocking reads of an integrated GPU, for which Ferry gets a ring only if it stages them.
+fn staged_reads(bench: &Workbench) -> Result<Finding> {
+    const INTEGRATED_GPU: usize = 2;
+    if ggml_backend_dev_type(bench.device) as usize != INTEGRATED_GPU {
+        return Ok(Finding::default());
+    }
+    let (([tensor], _), mut host) = (matrices(bench.memory, COPY_ROWS)?, vec![0.0; COPY_ROWS * COLUMNS]);
+    fill(&mut host, 0);
+    bench.upload(tensor, 0, &host, false);
+    host.fill(f32::NAN);
+    ferry_release_optional_memory();
+    let download = rate(size_of_val(&*host), || bench.download(tensor, 0, &mut host, false));
+    compare("a blocking download", &host, |index| pattern(0, index))?;
+    Ok(Finding::new(ferry_release_optional_memory() > 0, Rates::from([("download".to_owned(), download)])))
 }
 
 fn pinned_copies(bench: &Workbench) -> Result<Finding> {

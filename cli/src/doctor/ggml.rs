@@ -91,6 +91,7 @@ functions! {
     fn ferry_budget_certainty_name(certainty: c_int) -> Text;
     fn ferry_buffer_host_ptr(buffer: Buffer) -> *mut c_void;
     fn ferry_pinned_bytes() -> usize;
+    fn ferry_release_optional_memory() -> usize;
     fn ferry_sched_get_ring_size(sched: Scheduler) -> usize;
     fn ferry_sched_get_stream_size(sched: Scheduler, backend: Backend) -> usize;
 

@@ -43,6 +43,7 @@ def disguise(scratch: Path, headers: Path = HEADERS, validated: bool = False) ->
         "VK_LAYER_PATH": str(folder),
         "VK_INSTANCE_LAYERS": path_list(*layers),
         "VK_LAYER_VALIDATE_SYNC": "1",
+        "VK_LAYER_REPORT_FLAGS": "warn,error",
         # Otherwise ggml 0.12 maps its buffers only once device-local memory is full.
         "GGML_VK_PREFER_HOST_MEMORY": "1",
     }

@@ -1,6 +1,6 @@
 // Preloaded beside layer.cpp, it makes lavapipe play a GPU whose reads have known costs. It counts the bytes
-// that take each route, and gives Ferry's main thread a clock that only those costs advance, so a choice never depends on
-// the machine's load.
+// that take each route, and gives Ferry's main thread a clock that only those costs advance, so a choice never depends
+// on the machine's load.
 //
 //   PLAY_DIRECT_NS   what the host takes to read a byte of device-local memory
 //   PLAY_SUBMIT_NS   what a submission of commands takes
@@ -80,7 +80,7 @@ VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *batches, VkFe
     return next<submit>(queue, count, batches, fence);
 }
 
-} // namespace
+}  // namespace
 
 void play_properties(VkPhysicalDeviceProperties &properties) {
     if (const char *vendor = getenv("PLAY_VENDOR")) properties.vendorID = strtoul(vendor, nullptr, 0);
@@ -115,7 +115,8 @@ extern "C" void *memcpy(void *to, const void *from, size_t size) noexcept {
 
 extern "C" int clock_gettime(clockid_t clock, timespec *time) noexcept {
     Dl_info caller;
-    bool is_ferry = is_main_thread && dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "ggml_ferry");
+    bool is_ferry =
+        is_main_thread && dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "ggml_ferry");
     if (!is_ferry) return syscall(SYS_clock_gettime, clock, time);
     // It starts ahead of the real one, so that to Ferry's other threads no memory seems to have lain idle.
     static const long start = (syscall(SYS_clock_gettime, clock, time), time->tv_sec + 3600);

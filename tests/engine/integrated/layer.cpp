@@ -19,7 +19,9 @@ struct Swap {
     uint32_t one = 0, other = 0;
 
     uint32_t type(uint32_t type) const { return type == one ? other : type == other ? one : type; }
-    uint32_t bits(uint32_t bits) const { return (bits >> one ^ bits >> other) & 1 ? bits ^ 1u << one ^ 1u << other : bits; }
+    uint32_t bits(uint32_t bits) const {
+        return (bits >> one ^ bits >> other) & 1 ? bits ^ 1u << one ^ 1u << other : bits;
+    }
 };
 
 std::mutex lock;
@@ -94,7 +96,8 @@ VkResult create_instance(const VkInstanceCreateInfo *info, const VkAllocationCal
     auto create = reinterpret_cast<PFN_vkCreateInstance>(next_for_instance(nullptr, "vkCreateInstance"));
     VkResult result = create(info, allocator, made);
     if (result != VK_SUCCESS) return result;
-    real_memory = reinterpret_cast<decltype(real_memory)>(next_for_instance(*made, "vkGetPhysicalDeviceMemoryProperties"));
+    real_memory =
+        reinterpret_cast<decltype(real_memory)>(next_for_instance(*made, "vkGetPhysicalDeviceMemoryProperties"));
     return result;
 }
 
@@ -131,7 +134,7 @@ PFN_vkVoidFunction find_for_instance(VkInstance instance, const char *name) {
     return lookup.found;
 }
 
-} // namespace
+}  // namespace
 
 extern "C" VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *interface) {
     interface->loaderLayerInterfaceVersion = 2;

@@ -3,12 +3,14 @@
 The double counts the bytes on each route and plays the clock, so nothing here depends on real time.
 """
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from ...engine.command import ferry
 from ...engine.harness import VULKAN, Engine, Side, path_list
 from ...engine.integrated import compiled, disguise
 from ...engine.workloads import logits_hash
@@ -79,9 +81,16 @@ def test_each_size_takes_the_cheaper_route(device):
 
 
 def test_fast_memory_is_read_directly_and_nothing_is_kept(device):
-    (_, large, end), log = device.read([CALIBRATE, f"get {6 * MIB}", "release"], FAST_MEMORY)
+    (first, large, end), log = device.read([CALIBRATE, f"get {6 * MIB}", "release"], FAST_MEMORY)
     assert "staging gains nothing" in log
-    assert (route(large), end["released"]) == ("direct", 0)
+    assert (route(first), route(large), end["released"]) == ("direct", "direct", 0)
+
+
+def test_slow_memory_is_read_directly_if_a_copy_is_slower_still(device):
+    slow_copies = {**SLOW_MEMORY, "PLAY_DIRECT_NS": "0.7", "PLAY_COPY_NS": "0.8"}
+    (first, large, end), log = device.read([CALIBRATE, f"get {6 * MIB}", "release"], slow_copies)
+    assert "staging gains nothing" in log
+    assert (route(first), route(large), end["released"]) == ("direct+copied", "direct", 0)
 
 
 def test_no_gain_in_one_buffer_leaves_another_to_be_measured(device):
@@ -99,7 +108,7 @@ def test_a_program_that_reads_little_pays_for_nothing(device):
 
 
 def test_a_slow_queue_ends_the_search_in_time_and_is_tried_again_later(device):
-    slow_queue = {**FAST_MEMORY, "PLAY_SUBMIT_NS": "3000000"}
+    slow_queue = {**SLOW_MEMORY, "PLAY_SUBMIT_NS": "3000000"}
     done, log = device.read([CALIBRATE, *[f"get {6 * MIB}"] * 12], slow_queue)
     searches = CALIBRATION.findall(log)
     assert [verdict for _, verdict in searches] == ["left to the backend: the time ran out"] * 2
@@ -163,6 +172,16 @@ def test_where_the_backend_copies_by_itself_ferry_leaves_it(device):
     done, log = device.read([CALIBRATE, f"get {6 * MIB}"], uncached)
     assert ("staging gains nothing" in log) == device.is_1_0
     assert route(done[1]) == "copied"
+
+
+def test_the_doctor_says_that_reads_are_staged(vulkan_engine):
+    engine, settings = vulkan_engine
+    settings = {**settings, **disguise(engine.scratch), **SLOW_MEMORY}
+    double = compiled("double", engine.scratch)
+    done = ferry("doctor", "--json", engine.libraries, LD_PRELOAD=double, **settings)
+    [gpu] = [one for one in json.loads(done.stdout)["devices"] if one["name"] == "Vulkan0"]
+    [test] = [test for test in gpu["tests"] if test["route"] == "staged reads"]
+    assert (done.returncode, test["chosen"], test["verdict"]) == (0, True, "passed")
 
 
 def test_a_saved_state_gives_stocks_logits(vulkan_engine, tmp_path):

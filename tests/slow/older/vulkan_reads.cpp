@@ -142,7 +142,7 @@ struct Reader {
     }
 };
 
-} // namespace
+}  // namespace
 
 // The step "release" gives back Ferry's optional memory, and "other" goes on with a new buffer.
 int main(int argc, char **argv) {
