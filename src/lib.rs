@@ -33,6 +33,8 @@ mod plan;
 
 mod memcpy;
 
+mod lockless;
+
 mod config;
 
 mod os;

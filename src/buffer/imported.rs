@@ -11,7 +11,6 @@ use crate::os::pages::{map_for_device, page_size};
 use crate::os::ram;
 use crate::{fatal, memcpy, warning};
 use memmap2::MmapRaw;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, OnceLock};
 
 /// Whether a buffer of `buft` can be imported memory.
@@ -102,9 +101,9 @@ unsafe extern "C-unwind" fn get(buffer: Buffer, tensor: Tensor, data: *mut u8, o
     // SAFETY: as in `set`.
     unsafe {
         // Only the backend can issue a host barrier, and its own read does. One byte is enough for that.
-        if size > 0 && import.visible_at.load(Relaxed) != calls {
+        if size > 0 && import.visible_at.get() != calls {
             import.inner.run(Transfer::new(Direction::Get, tensor, data, Rows::one(offset, 1)));
-            import.visible_at.store(calls, Relaxed);
+            import.visible_at.set(calls);
         }
         memcpy::copy(import.address(tensor, offset), data, size)
     }

@@ -5,13 +5,14 @@ use crate::driver::sycl::Usm;
 use crate::driver::{Pinned, SharedMemory};
 use crate::ggml::tally::HeldBuffer;
 use crate::ggml::{Buffer, Holder, Tensor, engine};
+use crate::lockless::Stamp;
 use crate::os::fork::Lock;
 use crate::os::maps;
 use crate::queue::conflicts;
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, MutexGuard};
 
 #[derive(Default)]
@@ -44,7 +45,7 @@ pub(super) struct Import {
     pub inner: Buffer,
     pub memory: MmapRaw,
     /// The value of `backend_calls` when the backend last made the device's writes visible to the host.
-    pub visible_at: AtomicU64,
+    pub visible_at: Stamp,
 }
 
 impl Drop for Import {

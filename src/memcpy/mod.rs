@@ -6,12 +6,13 @@
 pub mod uncached;
 
 use crate::config;
+use crate::lockless::Countdown;
 use crate::os::fork::Lock;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::Condvar;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// On a smaller single copy, waking the helpers costs about what they save.
@@ -106,7 +107,7 @@ impl Job {
 
 /// The unfinished bytes of some jobs. Dropping it waits for them, also when a backend's exception passes.
 #[derive(Default)]
-pub struct Jobs(AtomicUsize);
+pub struct Jobs(Countdown);
 
 struct Board {
     /// Each with the address of its [`Jobs`]. The capacity is fixed.
@@ -141,7 +142,7 @@ impl Jobs {
             // SAFETY: the job's rows are valid, and it is done before this returns.
             return unsafe { job.run() };
         }
-        self.0.fetch_add(job.bytes(), Ordering::Relaxed);
+        self.0.add(job.bytes());
         board.jobs.push_back((job, std::ptr::from_ref(&self.0).expose_provenance()));
         HAS_JOBS.store(true, Ordering::Relaxed);
         let sleepers = std::mem::take(&mut board.sleepers);
@@ -152,7 +153,7 @@ impl Jobs {
     }
 
     pub fn wait(&self) {
-        while self.0.load(Ordering::Acquire) > 0 {
+        while !self.0.is_zero() {
             work_or_yield();
         }
     }
@@ -182,7 +183,7 @@ fn work_or_yield() -> bool {
     // SAFETY: the promise made to `Jobs::add`, which holds until this share is counted. No other thread has it.
     unsafe {
         share.run();
-        (*with_exposed_provenance::<AtomicUsize>(unfinished)).fetch_sub(share.bytes(), Ordering::Release);
+        (*with_exposed_provenance::<Countdown>(unfinished)).finish(share.bytes());
     }
     true
 }

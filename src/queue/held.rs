@@ -2,10 +2,10 @@
 
 use super::record::is_tracking;
 use crate::ggml::{Backend, Buffer, Tensor, Transfer, engine};
+use crate::lockless::Countdown;
 use crate::os::fork::Lock;
 use crate::plan::ranges::Span;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 /// Why a window runs.
@@ -66,14 +66,14 @@ pub trait Held: Send + Sync {
 
 struct Windows {
     all: Lock<Vec<Weak<dyn Held>>>,
-    /// How many are [`Open`].
-    open: AtomicUsize,
+    /// How many are [`Open`]. A thread that finds none finds their work in the ledgers.
+    open: Countdown,
 }
 
 impl Default for Windows {
     /// A forked child cannot use its parent's devices.
     fn default() -> Self {
-        Self { all: Lock::with_child_hook(Vec::new(), Vec::clear), open: 0.into() }
+        Self { all: Lock::with_child_hook(Vec::new(), Vec::clear), open: Countdown::default() }
     }
 }
 
@@ -94,14 +94,14 @@ pub struct Open(());
 
 impl Open {
     pub fn new() -> Self {
-        engine().state::<Windows>().open.fetch_add(1, Ordering::AcqRel);
+        engine().state::<Windows>().open.add(1);
         Self(())
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        engine().state::<Windows>().open.fetch_sub(1, Ordering::AcqRel);
+        engine().state::<Windows>().open.finish(1);
     }
 }
 
@@ -113,7 +113,7 @@ pub fn enter() -> impl Drop {
 #[inline]
 fn windows() -> Vec<Arc<dyn Held>> {
     let windows = engine().state::<Windows>();
-    let is_any = windows.open.load(Ordering::Acquire) > 0 && is_tracking() && !IS_IN_WINDOW.get();
+    let is_any = !windows.open.is_zero() && is_tracking() && !IS_IN_WINDOW.get();
     if is_any { windows.all.lock().iter().filter_map(Weak::upgrade).collect() } else { Vec::new() }
 }
 

@@ -2,6 +2,7 @@
 
 use super::events::Events;
 use crate::ggml::{Backend, Event, watch};
+use crate::lockless::Stamp;
 use crate::os::catch;
 use crate::os::process::this_thread;
 use crate::plan::ledger::{EVENTS, EventId, Ledger};
@@ -36,7 +37,8 @@ pub struct Queue {
 
 /// What a backend has been given since it was last synchronized.
 struct Held {
-    graph: AtomicU64,
+    /// A thread that finds [`NO_GRAPH`] may reuse the tensors that the backend read during another thread's wait.
+    graph: Stamp,
     submissions: AtomicU64,
 }
 
@@ -99,11 +101,11 @@ impl Queue {
     /// `synchronize`.
     pub(super) fn hold(&self, graph: u64, synchronize: impl FnOnce()) {
         let Some(held) = &self.held else { return };
-        let is_stale = ![NO_GRAPH, graph].contains(&held.graph.load(Relaxed));
+        let is_stale = ![NO_GRAPH, graph].contains(&held.graph.get());
         if is_stale || held.submissions.load(Relaxed) > MOST_HELD_SUBMISSIONS {
             watch::because("the backend must let go of earlier graphs", synchronize);
         }
-        held.graph.store(graph, Relaxed);
+        held.graph.set(graph);
     }
 
     pub fn waits(&self) -> u64 {
@@ -119,7 +121,7 @@ impl Queue {
                 self.backend.synchronize();
                 self.waits.fetch_add(1, Relaxed);
                 if let Some(held) = &self.held {
-                    held.graph.store(NO_GRAPH, Relaxed);
+                    held.graph.set(NO_GRAPH);
                     held.submissions.store(0, Relaxed);
                 }
             }
@@ -170,7 +172,7 @@ impl Queue {
     /// [`Self::drain`], for the calls that free something. The backend is also made to let go of a scheduler's tensors.
     pub fn drain_or_write_off(&self) {
         self.drain_by(Self::wait_or_write_off);
-        let graph = self.held.as_ref().map_or(NO_GRAPH, |held| held.graph.swap(NO_GRAPH, Relaxed));
+        let graph = self.held.as_ref().map_or(NO_GRAPH, |held| held.graph.replace(NO_GRAPH));
         if ![NO_GRAPH, UNPLANNED].contains(&graph) && !self.wait_threw() {
             synchronize_or_write_off(self.backend);
         }

@@ -66,6 +66,8 @@ macro_rules! stub {
                 std::arch::naked_asm!("mov r10, [rip + {0}@GOTPCREL]", "jmp [r10]", sym BINDING);
                 #[cfg(target_arch = "aarch64")]
                 std::arch::naked_asm!(
+                    // `bti c`: a stub is called through a pointer or the PLT.
+                    "hint #34",
                     // Not through the GOT: GNU ld drops the addend that some assemblers give a local symbol's entry.
                     ".hidden {0}",
                     "adrp x16, {0}",
