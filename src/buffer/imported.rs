@@ -10,7 +10,7 @@ use crate::os::pages::{map_for_device, page_size};
 use crate::os::ram;
 use crate::{fatal, memcpy, warning};
 use memmap2::MmapRaw;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, Once};
 
 /// Whether a buffer of `buft` can be imported memory.
 pub fn suits(buft: BufferType) -> bool {

@@ -16,7 +16,7 @@ use crate::config::engine::EngineSettings;
 use crate::os::fork::Lock;
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Once, OnceLock};
+use std::sync::{LazyLock, OnceLock};
 
 /// More than the types that are ever asked of [`Engine::state`].
 const MAX_STATES: usize = 16;
@@ -116,8 +116,9 @@ pub fn verdict() -> Result<&'static Engine, &'static str> {
 }
 
 /// Says, once, that calls go to stock, with the `reason` that [`verdict`] gave.
+#[cfg(has_stubs)]
 pub fn explain_hand_over(reason: &str) {
-    static EXPLAINED: Once = Once::new();
+    static EXPLAINED: std::sync::Once = std::sync::Once::new();
     let level = if reason == DISABLED { Level::Info } else { Level::Warn };
     EXPLAINED.call_once(|| log_directly(level, format_args!("handing every call to stock ggml: {reason}")));
 }

@@ -113,7 +113,9 @@ pub use buffer::{Buffer, span_at};
 pub use buffer_type::BufferType;
 pub use context::Context;
 pub use device::{Device, Holder, Registry};
-pub use engine::{NO_GGML, engine, explain_hand_over, judge, recognised, verdict};
+#[cfg(has_stubs)]
+pub use engine::explain_hand_over;
+pub use engine::{NO_GGML, engine, judge, recognised, verdict};
 pub use graph::{Graph, fresh_uids};
 pub use numbering::Numbering;
 pub use pool::TensorPool;

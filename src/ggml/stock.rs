@@ -58,6 +58,7 @@ pub(super) fn try_out<T>(questions: impl FnOnce() -> T) -> T {
     questions()
 }
 
+#[cfg(has_stubs)]
 pub fn is_on_trial() -> bool {
     IS_ON_TRIAL.get()
 }

@@ -47,3 +47,24 @@ unsafe extern "C" fn handler(
     }
     CONTINUE_SEARCH
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::os::catch::succeeds;
+    use crate::os::library::Library;
+
+    #[test]
+    fn an_exception_of_the_standard_library_is_caught_once_the_frames_between_are_cleaned_up() {
+        type Throw = extern "C-unwind" fn(*const std::ffi::c_char);
+        let library = Library::load("msvcp140.dll").unwrap();
+        // SAFETY: the type is that of `std::_Xout_of_range`.
+        let throw = unsafe { library.function::<Throw>("?_Xout_of_range@std@@YAXPEBD@Z") }.unwrap();
+        let mut cleaned = 0;
+        assert!(!succeeds(|| {
+            // As a scheduler does, which waits for its devices while the exception passes.
+            let _guard = scopeguard::guard((), |()| cleaned += u32::from(!succeeds(|| throw(c"second".as_ptr()))));
+            throw(c"first".as_ptr())
+        }));
+        assert_eq!(cleaned, 1);
+    }
+}

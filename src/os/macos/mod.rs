@@ -85,7 +85,7 @@ pub mod process {
     pub use crate::os::unix::process::*;
 
     /// This process's memory, read where a load might fault.
-    pub enum OwnMemory {}
+    pub struct OwnMemory;
 
     impl OwnMemory {
         pub fn open() -> Result<Self, String> {
@@ -93,7 +93,7 @@ pub mod process {
         }
 
         pub fn word(&self, _address: usize) -> Option<usize> {
-            match *self {}
+            None
         }
     }
 }

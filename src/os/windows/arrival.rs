@@ -22,7 +22,9 @@ struct Notification {
     base: usize,
 }
 
-static AWAITED: OnceLock<(&CStr, fn(usize))> = OnceLock::new();
+type Ready = fn(usize);
+
+static AWAITED: OnceLock<(&CStr, Ready)> = OnceLock::new();
 /// The base of each library whose entry point jumps to [`initialise`], with what the jump has overwritten.
 static ARRIVING: Lock<Vec<(usize, (usize, Code))>> = Lock::new(Vec::new());
 
@@ -42,7 +44,7 @@ pub fn after_start_up(ready: extern "system" fn(usize)) {
 
 /// Has `ready` run, with the library's base, whenever a library that exports `name` has been initialised, and before any
 /// library that depends on it is. It runs under the loader's lock. This library must stay loaded.
-pub fn await_exporters(name: &'static CStr, ready: fn(usize)) -> Option<()> {
+pub fn await_exporters(name: &'static CStr, ready: Ready) -> Option<()> {
     type Notify = extern "system" fn(u32, &Notification, *mut c_void);
     type Register = extern "system" fn(u32, Notify, *mut c_void, &mut *mut c_void) -> i32;
     AWAITED.set((name, ready)).ok()?;

@@ -23,11 +23,8 @@ pub fn at_exit(handler: extern "C" fn()) {
     let (runtime, name) =
         if cfg!(target_env = "msvc") { ("ucrtbase.dll", "_crt_atexit") } else { ("msvcrt.dll", "atexit") };
     // SAFETY: the type is that of the function, and this library is linked to that runtime.
-    if let Some(register) =
-        Library::open(runtime).and_then(|runtime| unsafe { runtime.function::<Register>(name) }.ok())
-    {
-        register(handler);
-    }
+    let register = Library::open(runtime).and_then(|runtime| unsafe { runtime.function::<Register>(name) }.ok());
+    register.inspect(|register| _ = register(handler));
 }
 
 /// Has `handler` run as this library is detached, after the program's static destructors. Only the first one counts.
