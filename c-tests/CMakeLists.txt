@@ -114,6 +114,11 @@ add_suites(ferry SUITES ${shared_suites} ${ferry_suites} COMMAND c-tests-ferry)
 add_suites(ferry SUITES ${native_suites} COMMAND c-tests-native)
 add_suites(stock SUITES ${shared_suites} COMMAND c-tests-stock)
 
+if(WIN32)
+    # Each mutant is a process, which is slow to start there.
+    set_tests_properties(ferry.sanitizer_mutation PROPERTIES ENVIRONMENT FERRY_TEST_SEEDS=1-2)
+endif()
+
 set(quick_tests ${shared_suites} ${ferry_suites})
 list(REMOVE_ITEM quick_tests driver_failures optional_memory)
 list(TRANSFORM quick_tests PREPEND ferry.)
