@@ -1,4 +1,4 @@
-// System memory on SYCL, against a double of ggml-sycl's buffers and of the runtime. tests/platforms/sycl has the real ones.
+// System memory on SYCL, against a double of ggml-sycl's buffers and runtime. tests/platforms/sycl has the real ones.
 #include "rig.h"
 #include "system.h"
 
@@ -27,7 +27,8 @@ bool sycl_has(struct sycl_device *device, int aspect) __asm__("_ZNK4sycl3_V16dev
 void sycl_wait(struct sycl *queue) __asm__("_ZN4sycl3_V15queue10wait_proxyERKNS0_6detail13code_locationE");
 void *sycl_alloc_host(size_t alignment, size_t size, struct sycl *queue) __asm__(
     "_ZN4sycl3_V118aligned_alloc_hostEmmRKNS0_5queueERKNS0_6detail13code_locationE");
-void sycl_free(void *data, struct sycl *queue) __asm__("_ZN4sycl3_V14freeEPvRKNS0_5queueERKNS0_6detail13code_locationE");
+void sycl_free(void *data, struct sycl *queue) __asm__(
+    "_ZN4sycl3_V14freeEPvRKNS0_5queueERKNS0_6detail13code_locationE");
 
 struct sycl_device sycl_get_device(struct sycl *queue) { return (struct sycl_device){.queue = queue}; }
 

@@ -1,4 +1,4 @@
-//! Intel's SYCL runtime, as `libsycl` exports it under the Itanium C++ ABI: unified shared memory (USM) that lies in RAM.
+//! Intel's SYCL runtime, as `libsycl` exports it under the Itanium C++ ABI: unified shared memory (USM) in RAM.
 //!
 //! It stands apart from [`super::Driver`], since the runtime can neither lock the caller's pages nor name a context.
 
@@ -59,7 +59,7 @@ impl Queue {
     }
 
     fn device_has(&self, aspect: c_int) -> bool {
-        // SAFETY: the queue is alive. The device is never destroyed, which only keeps a reference to what the queue holds.
+        // SAFETY: the queue is alive. The device is never destroyed, which only leaks a reference to it.
         unsafe { (self.has)(&(self.get_device)(self.handle), aspect) }
     }
 

@@ -30,7 +30,7 @@ pub enum Pinning {
 pub enum TracksUse {
     Yes,
     No,
-    /// Without the budget extension, ggml-vulkan calls every heap free. So does ggml-sycl where it cannot ask the driver.
+    /// Without the budget extension, ggml-vulkan calls every heap free. So does ggml-sycl if it cannot ask.
     UnlessAllIsFree,
 }
 
