@@ -1,6 +1,7 @@
 """Has cargo build the library and the command, and adds both to the wheel."""
 
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -29,6 +30,11 @@ def build(root: str) -> dict[str, str]:
     return {Path(path).name: path for message in messages for path in message.get("filenames", [])}
 
 
+def machine() -> str:
+    """The architecture that cargo builds for."""
+    return os.environ.get("CARGO_BUILD_TARGET", "").partition("-")[0] or platform.machine()
+
+
 class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if sys.platform != "linux":
@@ -42,4 +48,4 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
         build_data["shared_scripts"][built["ferry"]] = "ferry"
         build_data["pure_python"] = False
         # The library uses nothing of Python's. Only scripts/build-wheel earns a manylinux tag.
-        build_data["tag"] = f"py3-none-linux_{platform.machine()}"
+        build_data["tag"] = f"py3-none-linux_{machine()}"
