@@ -95,9 +95,9 @@ function(add_suites label)
     endforeach()
 endfunction()
 
-add_suites(ferry SUITES ${shared_suites} ${ferry_suites} COMMAND $<TARGET_FILE:c-tests-ferry>)
-add_suites(ferry SUITES ${native_suites} COMMAND $<TARGET_FILE:c-tests-native>)
-add_suites(stock SUITES ${shared_suites} COMMAND $<TARGET_FILE:c-tests-stock>)
+add_suites(ferry SUITES ${shared_suites} ${ferry_suites} COMMAND c-tests-ferry)
+add_suites(ferry SUITES ${native_suites} COMMAND c-tests-native)
+add_suites(stock SUITES ${shared_suites} COMMAND c-tests-stock)
 
 set(quick_tests ${shared_suites} ${ferry_suites})
 list(REMOVE_ITEM quick_tests driver_failures optional_memory)

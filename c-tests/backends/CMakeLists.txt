@@ -25,7 +25,7 @@ endfunction()
 
 add_backend_program(c-tests-simulated SOURCES simulated.c habits.c failed_pinning.c
                     LIBRARY_DIR "${GGML_LIBRARY_DIR}" LIBRARIES ggml)
-set(command COMMAND $<TARGET_FILE:c-tests-simulated>)
+set(command COMMAND c-tests-simulated)
 add_suites(simulated SUITES habits failed_pinning ${suites} ${command} ENVIRONMENT FERRY_TEST_SEEDS=1-50)
 set(others ${suites})
 list(REMOVE_ITEM others callbacks window)

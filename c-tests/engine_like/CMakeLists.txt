@@ -3,7 +3,15 @@ add_objects(engine-like-objects
     behaviours.c callbacks.c engine.c graphs.c isolate.c listing.c sizes.c steps.c transfers.c)
 
 add_objects(engine-like-judge generate.c judge.c main.c shrink.c)
-target_compile_definitions(engine-like-judge PRIVATE STOCK_PROGRAM="${CMAKE_CURRENT_BINARY_DIR}/engine-like-stock")
+set(stock "${CMAKE_CURRENT_BINARY_DIR}/engine-like-stock")
+# An emulator does not follow its program into another.
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+    list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "' '" emulator)
+    file(GENERATE OUTPUT "${stock}.sh" CONTENT "#!/bin/sh\nexec '${emulator}' '${stock}'\n"
+         FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+    string(APPEND stock .sh)
+endif()
+target_compile_definitions(engine-like-judge PRIVATE STOCK_PROGRAM="${stock}")
 
 function(link_engine_like program)
     # Ferry must find the doubles of the GPU drivers, which it looks up by name.

@@ -9,7 +9,7 @@ target_link_libraries(vulkan-options INTERFACE "${FERRY_LIBRARY}" ${CMAKE_DL_LIB
 add_executable(vulkan-no-loader harness.c no_loader.c)
 target_link_libraries(vulkan-no-loader PRIVATE vulkan-options)
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/broken/libvulkan.so.1" "")
-add_suites(vulkan SUITES no_loader COMMAND $<TARGET_FILE:vulkan-no-loader>
+add_suites(vulkan SUITES no_loader COMMAND vulkan-no-loader
            ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/broken")
 
 add_executable(vulkan-bench ../../benches/vulkan_routes.c)
