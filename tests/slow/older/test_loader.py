@@ -1,4 +1,4 @@
-"""However a program loads and unloads its ggmls, Ferry follows the loader and stays out of its way."""
+"""However a program loads and unloads its ggmls, Ferry follows the loader."""
 
 import functools
 import itertools
