@@ -19,7 +19,7 @@ extern "C" fn start() {
         let ferry = process.holding(start as *const () as usize).expect("this code is loaded");
         // What Ferry is built into lacks this export.
         let library = process.ferry().find(c"ggml_backend_init").map(|_| process.place(ferry));
-        (library, !process.ggmls().is_empty(), process.images().iter().any(|user| user.is_bound_to(process.ferry())))
+        (library, !process.ggmls().is_empty(), process.depends_on(0, ferry))
     });
     // Buffers, vtables and threads point into it, also when an engine has loaded it as a backend and later closes it.
     let Some(_) = library.and_then(|library| library.keep()) else { return };

@@ -2,7 +2,6 @@
 //! tensor core, and a library by its position in the loader's list.
 
 use super::attached::CORE;
-use crate::os::fork::Lock;
 use crate::os::image::Image;
 use crate::os::library::Place;
 use crate::os::loaded::Loaded;
@@ -23,9 +22,14 @@ pub struct Process<'a> {
 
 /// Runs `look` while no library can come or go. It may take no lock, and may call neither the loader nor the engine.
 pub fn hold<T>(look: impl FnOnce(&Process) -> T) -> T {
-    static KNOWN: Lock<(List, Survey)> =
-        Lock::new((List::UNREAD, Survey { ferry: 0, ggmls: Vec::new(), linked: Vec::new() }));
+    const UNKNOWN: (List, Survey) = (List::UNREAD, Survey { ferry: 0, ggmls: Vec::new(), linked: Vec::new() });
+    // Only there does the list last. Elsewhere, letting go of it may unload a library, which must find no lock held.
+    #[cfg(target_os = "linux")]
+    static KNOWN: crate::os::fork::Lock<(List, Survey)> = crate::os::fork::Lock::new(UNKNOWN);
+    #[cfg(target_os = "linux")]
     let (list, survey) = &mut *KNOWN.lock();
+    #[cfg(not(target_os = "linux"))]
+    let (list, survey) = &mut { UNKNOWN };
     list.hold(|loaded, is_news| {
         if is_news {
             *survey = Survey::of(loaded);
@@ -96,12 +100,15 @@ impl Process<'_> {
         bound(library).or_else(|| linked.map(|linked| self.programs_ggml().or_else(|| bound(linked)).unwrap_or(linked)))
     }
 
-    /// The users that the loader has finished relocating, given that `running` has been called.
+    /// Whether the loader must have finished relocating `library`, given that the code of `running` has been called.
     #[cfg(target_os = "linux")]
-    pub fn users_ready_by(&self, running: usize) -> impl Iterator<Item = usize> {
-        let needed = self.loaded.closure(running);
-        let others = self.users().filter(move |&user| user < running || (user > running && needed.contains(&user)));
-        others.chain([running])
+    pub fn is_relocated_by(&self, library: usize, running: usize) -> bool {
+        library <= running || self.depends_on(running, library)
+    }
+
+    #[cfg(not(target_os = "macos"))]
+    pub fn depends_on(&self, user: usize, library: usize) -> bool {
+        self.loaded.closure(user).contains(&library)
     }
 }
 

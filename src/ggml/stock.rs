@@ -31,7 +31,9 @@ pub fn gets_all_calls() -> bool {
     let is_programs = |own: &Kept| {
         process::hold(|process| process.programs_ggml().is_some_and(|ggml| process.images()[ggml] == **own))
     };
-    attached::symbol(CORE).is_some() || library().is_some_and(is_programs)
+    // It is kept, since a forked child may find the loader's list locked for ever.
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    attached::symbol(CORE).is_some() || library().is_some_and(|own| *ANSWER.get_or_init(|| is_programs(own)))
 }
 
 /// Stock's own function of that name, or what the CMake shim has attached in its place.

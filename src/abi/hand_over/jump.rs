@@ -47,7 +47,7 @@ impl Binding {
         }
         #[cfg(target_os = "linux")]
         if !stock::gets_all_calls() {
-            let call = Call { name: self.export.name, return_address, callees: [callee, other_callee] };
+            let call = Call::new(self.export.name, return_address, [callee, other_callee]);
             return destination::routed(&call, self.export, Self::all().iter().map(|each| each.export));
         }
         let function = destination::own(self.export);

@@ -11,6 +11,11 @@ const UNWINDING: u32 = 0x2;
 const TARGET_UNWIND: u32 = 0x20;
 const CONTINUE_SEARCH: c_int = 1;
 
+/// The unwinder stores vector registers in it.
+#[derive(Default)]
+#[repr(align(16))]
+struct Scratch(CONTEXT);
+
 pub fn succeeds(mut call: Call) -> bool {
     catching_frame(&mut call).is_null()
 }
@@ -39,7 +44,8 @@ unsafe extern "C" fn handler(
             return CONTINUE_SEARCH;
         }
         if record.ExceptionFlags & UNWINDING == 0 {
-            RtlUnwindEx(frame, *state, record, without_provenance(1), &CONTEXT::default(), std::ptr::null());
+            let mut scratch = Scratch::default();
+            RtlUnwindEx(frame, *state, record, without_provenance(1), &raw mut scratch.0, std::ptr::null());
         } else if record.ExceptionFlags & TARGET_UNWIND != 0 && word(description, 1) != 0 {
             // The frames between have been cleaned up, and the object still lies on the stack.
             std::mem::transmute::<*const (), extern "C" fn(usize)>(at(image + word(description, 1)))(object);

@@ -229,9 +229,14 @@ impl Import<'_> {
         library.contains(address) && library.find(self.name).is_some_and(|found| found.addr().get() == address)
     }
 
+    /// Whether the loader makes it read-only once it has relocated the library.
+    pub fn is_sealed(&self) -> bool {
+        self.image.sealed.contains(&self.word.as_ptr().addr())
+    }
+
     /// # Safety
-    /// `function` must do what the library expects of that name. The loader must have finished relocating the library,
-    /// and no other thread may be binding.
+    /// `function` must do what the library expects of that name, and no other thread may be binding. If the word is
+    /// sealed, the loader must have finished relocating the library.
     pub unsafe fn bind(&self, function: usize) -> io::Result<()> {
         let word = self.word.as_ptr().addr();
         let page = at_mut(word - word % pages::page_size());
@@ -240,7 +245,7 @@ impl Import<'_> {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         };
-        let is_sealed = self.image.sealed.contains(&word);
+        let is_sealed = self.is_sealed();
         if is_sealed {
             protect(libc::PROT_WRITE)?;
         }

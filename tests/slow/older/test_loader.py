@@ -38,7 +38,7 @@ def thin(engine, older, tmp_path):
         common += [f"-L{linked.libraries}", f"-Wl,-rpath,{linked.libraries},-z,lazy,--no-as-needed"]
         output = tmp_path / f"thin{next(numbers)}.so"
         source = Path(__file__).with_name("thin.cpp")
-        return compile_cxx(source, output, *common, *options, "-lggml-base")
+        return compile_cxx(source, output, *common, *options, *(["-lggml-base"] if layout else []))
 
     return make
 
@@ -80,6 +80,11 @@ old, new = load(0, os.RTLD_LAZY), load(1, os.RTLD_LAZY)
 say(new.layout()), say(old.layout()), new.use(), old.use(), say(new.layout())
 """
     assert run(script, thin(OLD), thin(NEW)) == [NEW, OLD, NEW, OLD, NEW]
+
+
+def test_a_plugin_that_was_linked_to_no_ggml_uses_the_global_one(thin, run):
+    script = "load(0), load(1, os.RTLD_NOW | os.RTLD_GLOBAL), load(2).use()"
+    assert run(script, thin(OLD), thin(NEW), thin(None)) == [NEW]
 
 
 def test_a_plugin_may_take_the_addresses_of_one_that_was_unloaded(thin, run):
