@@ -207,7 +207,17 @@ FERRY_TEST(a_child_has_its_own_trace_if_the_name_holds_the_process_id) {
 
 static pid_t parent;
 
+static int count_threads(void) {
+    struct dirent **entries;
+    int n = scandir("/proc/self/task", &entries, NULL, NULL), threads = 0;
+    for (int i = 0; i < n; free(entries[i++])) threads += entries[i]->d_name[0] != '.';
+    free(entries);
+    return threads;
+}
+
 static void stage_a_large_input(void) {
+    // An emulator has threads of its own.
+    int threads = count_threads();
     rig_reopen();
     ggml_backend_t device = DEVICE(.reads_host = true);
     new_sched();
@@ -216,12 +226,8 @@ static void stage_a_large_input(void) {
     submit(job, 1), submit(job, 2);
     check_submitted();
 
-    struct dirent **entries;
-    int n = scandir("/proc/self/task", &entries, NULL, NULL), threads = 0;
-    for (int i = 0; i < n; free(entries[i++])) threads += entries[i]->d_name[0] != '.';
-    free(entries);
-    // The caller and two that copy with it. Only the parent has the thread that gives back idle slots.
-    CHECK_EQ(threads, 3 + (getpid() == parent));
+    // Two copy with the caller. Only the parent has the thread that gives back idle slots.
+    CHECK_EQ(count_threads() - threads, 2 + (getpid() == parent));
 }
 
 FERRY_TEST(a_child_starts_copy_threads_of_its_own) {
