@@ -117,6 +117,8 @@ add_suites(stock SUITES ${shared_suites} COMMAND c-tests-stock)
 if(WIN32)
     # Each mutant is a process, which is slow to start there.
     set_tests_properties(ferry.sanitizer_mutation PROPERTIES ENVIRONMENT FERRY_TEST_SEEDS=1-2)
+    # With the debug build of Ferry, the full number takes many minutes.
+    set_source_files_properties(cases/sanitizer_memory.c PROPERTIES COMPILE_DEFINITIONS SUBMISSIONS=16000)
 endif()
 
 set(quick_tests ${shared_suites} ${ferry_suites})

@@ -3,6 +3,10 @@
 
 #include <stdlib.h>
 
+#ifndef SUBMISSIONS
+#define SUBMISSIONS 100000
+#endif
+
 // The first half of the rounds fills every bounded table.
 static void check_flat(int rounds, void (*round)(int)) {
     size_t most[2] = {0, 0};
@@ -52,11 +56,11 @@ FERRY_TEST(over_submissions) {
     ggml_backend_t device = DISCRETE(.eager = true);
     sanitize();
     job = direct_doubling(device, stored(device, WIDTH, 1));
-    check_flat(100000, submit_unscheduled);
+    check_flat(SUBMISSIONS, submit_unscheduled);
     new_sched();
     job = allocated(doubling(device, WIDTH));
-    check_flat(100000, submit_without_waiting);
-    check_flat(100000, submit_rebuilt);
+    check_flat(SUBMISSIONS, submit_without_waiting);
+    check_flat(SUBMISSIONS, submit_rebuilt);
 }
 
 FERRY_TEST(over_backends_made_and_freed) {
