@@ -4,8 +4,8 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../../scripts/common.sh"
 
-export FERRY_WINDOWS=$FERRY_CACHE/windows
-export WINEPREFIX=$FERRY_WINDOWS/wine WINEDEBUG=-all
+export WINDOWS_CACHE=$FERRY_CACHE/windows
+export WINEPREFIX=$WINDOWS_CACHE/wine WINEDEBUG=-all
 # Wine would offer to fetch .NET and a browser, write menu entries, and wait in a debugger after a crash.
 export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
 export MINGW=x86_64-w64-mingw32
