@@ -8,6 +8,10 @@ use std::arch::naked_asm;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+// The linker would otherwise export the names that it gives to the ends of the bindings' section.
+#[cfg(target_os = "linux")]
+std::arch::global_asm!(".hidden __start_ferry_bindings", ".hidden __stop_ferry_bindings");
+
 /// The machine code expects the target first.
 #[repr(C)]
 pub struct Binding {
