@@ -16,8 +16,15 @@ function(_ferry_merge object)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXPORTS;INPUTS;OPTIONS")
     list(TRANSFORM arg_EXPORTS PREPEND "--undefined=" OUTPUT_VARIABLE roots)
     list(TRANSFORM arg_EXPORTS PREPEND "--keep-global-symbol=" OUTPUT_VARIABLE globals)
+    # Left to the last link, GNU ld would list the ends of the stubs' section among the exports, though they are hidden.
+    execute_process(COMMAND "${CMAKE_LINKER}" --version OUTPUT_VARIABLE linker)
+    set(ends "")
+    if(linker MATCHES "^GNU ld" AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+        set(ends "--defsym=__start_ferry_bindings=ADDR(ferry_bindings)"
+                 "--defsym=__stop_ferry_bindings=ADDR(ferry_bindings)+SIZEOF(ferry_bindings)")
+    endif()
     add_custom_command(OUTPUT "${object}"
-        COMMAND "${CMAKE_LINKER}" -r ${roots} -o "${object}.merged" ${arg_INPUTS}
+        COMMAND "${CMAKE_LINKER}" -r ${roots} ${ends} -o "${object}.merged" ${arg_INPUTS}
         COMMAND "${CMAKE_OBJCOPY}" ${globals} ${arg_OPTIONS}
                 --remove-section=.group --remove-section=.llvmbc --remove-section=.llvmcmd
                 "${object}.merged" "${object}"
