@@ -36,9 +36,7 @@ impl Device {
 
     /// Has its backend's library stay loaded for as long as the process lives.
     pub fn keep_library(self) {
-        let code = self.vtable().get_name.map_or(0, |slot| slot as usize);
-        let library = super::process::hold(|process| process.holding(code).map(|library| process.place(library)));
-        library.and_then(|library| library.keep());
+        super::process::keep(self.vtable().get_name.map_or(0, |slot| slot as usize));
     }
 
     pub fn context(self) -> *mut c_void {

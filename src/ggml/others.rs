@@ -46,14 +46,9 @@ fn all() -> impl Iterator<Item = &'static Other> {
     (0..).map_while(|at| OTHERS.lock().get(at).copied())
 }
 
-/// The library that `address` lies in.
-fn library_at(address: usize) -> Option<Kept> {
-    process::hold(|process| process.holding(address).map(|library| process.place(library)))?.keep()
-}
-
 /// `None` if this Ferry is part of the program.
 fn this_ferry() -> Option<Kept> {
-    library_at(this_ferry as *const () as usize).filter(|ferry| !ferry.is_program())
+    process::keep(this_ferry as *const () as usize).filter(|ferry| !ferry.is_program())
 }
 
 impl Other {
@@ -104,7 +99,8 @@ impl Other {
 
     /// The one that is built in, or else a copy of this one.
     fn load_ferry(&self) -> Result<Kept, String> {
-        if let Some(built_in) = self.ggml.find(c"ferry_version").and_then(|function| library_at(function.addr().get()))
+        if let Some(built_in) =
+            self.ggml.find(c"ferry_version").and_then(|function| process::keep(function.addr().get()))
         {
             return Ok(built_in);
         }
@@ -112,7 +108,7 @@ impl Other {
         let copy = loader::load_copy(ferry.path()).map_err(|why| why.to_string())?;
         // SAFETY: the address is not followed.
         let release = unsafe { copy.function::<*const c_void>(&RELEASE.to_string_lossy()) }.ok();
-        let copy = release.and_then(|release| library_at(release.addr()));
+        let copy = release.and_then(|release| process::keep(release.addr()));
         let copy = copy.ok_or_else(|| format!("{} has been replaced since it was loaded", ferry.path().display()))?;
         attach(&copy, CORE, &self.ggml);
         Ok(copy)

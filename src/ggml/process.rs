@@ -3,7 +3,7 @@
 
 use super::attached::CORE;
 use crate::os::image::Image;
-use crate::os::library::Place;
+use crate::os::library::{Kept, Place};
 use crate::os::loaded::Loaded;
 use crate::os::loader::List;
 
@@ -36,6 +36,11 @@ pub fn hold<T>(look: impl FnOnce(&Process) -> T) -> T {
         }
         look(&Process { loaded, survey })
     })
+}
+
+/// Has the library that `address` lies in stay loaded for as long as the process lives.
+pub fn keep(address: usize) -> Option<Kept> {
+    hold(|process| process.holding(address).map(|library| process.place(library)))?.keep()
 }
 
 impl Survey {
