@@ -24,6 +24,8 @@ pub(super) struct Record {
     pub is_placed_in_ram: bool,
     /// For a buffer over the caller's memory, once that has been asked.
     is_read_only: Option<bool>,
+    /// For a device's buffer, once that has been tried.
+    is_mapped: Option<bool>,
 }
 
 /// Whose memory a buffer lies in.
@@ -141,10 +143,20 @@ pub fn is_pinned_by_backend(address: usize) -> bool {
 /// Only memory that the buffer does not own can be. Asking the system takes a millisecond, so the answer is kept.
 pub fn is_read_only(buffer: Buffer) -> bool {
     buffer.vtable().free_buffer.is_none()
-        && edit(buffer, |record| record.is_read_only).unwrap_or_else(|| {
-            let answer = maps::is_read_only(buffer.range());
-            edit(buffer, |record| *record.is_read_only.insert(answer))
-        })
+        && remembered(buffer, |record| &mut record.is_read_only, || maps::is_read_only(buffer.range()))
+}
+
+/// Whether the backend has mapped a device's buffer, as the first `probe` found.
+pub fn is_mapped(buffer: Buffer, probe: impl FnOnce() -> bool) -> bool {
+    remembered(buffer, |record| &mut record.is_mapped, probe)
+}
+
+/// `ask` runs outside the lock.
+fn remembered(buffer: Buffer, field: fn(&mut Record) -> &mut Option<bool>, ask: impl FnOnce() -> bool) -> bool {
+    edit(buffer, |record| *field(record)).unwrap_or_else(|| {
+        let answer = ask();
+        edit(buffer, |record| *field(record).insert(answer))
+    })
 }
 
 /// For a new scheduler, since the engine may have changed the protection of its pages.

@@ -2,6 +2,8 @@
 //!
 //! Its blocking set is then a plain copy, which needs no queue and which several threads may make at once.
 
+use super::staging::MIN_BYTES;
+use crate::buffer::record;
 use crate::ggml::{Buffer, Direction, Rows, TensorPool, Transfer, watch};
 use crate::memcpy;
 use crate::os::catch;
@@ -39,6 +41,11 @@ pub fn is_mapped(buffer: Buffer) -> bool {
     let number = pool.floats_in(buffer, zeros.len());
     // SAFETY: `zeros` has these bytes, and outlives the blocking sets.
     is_a_store(unsafe { Transfer::new(Direction::Set, number, zeros.as_ptr(), Rows::one(0, zeros.len())) })
+}
+
+/// Whether a set is a small one to such memory. Nothing may be using its target, whose first bytes it may write.
+pub fn is_a_small_store(set: Transfer) -> bool {
+    (4..MIN_BYTES).contains(&set.bytes()) && record::is_mapped(set.tensor().required_storage(), || is_a_store(set))
 }
 
 /// Completes a large set, if it goes to such memory.

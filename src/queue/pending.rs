@@ -81,7 +81,7 @@ impl Queue {
         self.protected.load(Relaxed)
     }
 
-    pub(super) fn is_busy(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         self.ledger().last_unfinished().is_some()
     }
 

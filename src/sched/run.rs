@@ -5,10 +5,11 @@ use super::callbacks::Callbacks;
 use super::prepared::Prepared;
 use super::waiter::Waiter;
 use crate::alloc::workspace::Chunk;
-use crate::copy::route;
+use crate::copy::{mapped, route};
+use crate::ggml::family::Pinning;
 use crate::ggml::raw::{STATUS_SUCCESS, Status};
 use crate::ggml::watch::{self, Purpose, calls};
-use crate::ggml::{Backend, Rows, Tensor};
+use crate::ggml::{Backend, Direction, Rows, Tensor};
 use crate::memcpy;
 use crate::plan::devices::QueueId;
 use crate::plan::graph::{Graph, Storage};
@@ -16,6 +17,7 @@ use crate::plan::routing::{CopyId, Route, Routing, StageId};
 use crate::plan::split::SplitId;
 use crate::plan::steps::Action;
 use crate::plan::submit::{Command, Outcome, Performer};
+use crate::queue::Queue;
 use std::cell::{Cell, RefCell};
 
 pub struct Runner<'a> {
@@ -125,10 +127,23 @@ impl Runner<'_> {
                 return false;
             }
         }
+        if matches!(route, Route::Upload(queue) if self.stores_sooner(queue, from, to)) {
+            return false;
+        }
         if copy.host_weight && copy.stage.is_none() {
             route::expect_upload(from, to);
         }
         self.waiter.backends.carry(from, to, route, self.bounce)
+    }
+
+    /// While nothing runs, as when a token is decoded, a queued upload overlaps nothing. It still costs ggml-vulkan a
+    /// submission, which a store to mapped memory does not.
+    fn stores_sooner(&self, queue: QueueId, from: Tensor, to: Tensor) -> bool {
+        let Waiter { backends, others_are_busy, .. } = self.waiter;
+        backends.members[queue].family.pinning == Pinning::Backend
+            && !others_are_busy
+            && !backends.queues().any(Queue::is_busy)
+            && route::as_transfer(Direction::Set, from, to).is_some_and(mapped::is_a_small_store)
     }
 
     fn offer(&self, id: CopyId, split: SplitId) -> bool {

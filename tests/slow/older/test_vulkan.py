@@ -1,5 +1,6 @@
 """llama.cpp with its own ggml-vulkan, on lavapipe."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -48,11 +49,24 @@ def test_a_model_over_the_limit_runs_from_system_memory(vulkan_engine):
         assert logits_hash(run) == expected
 
 
-def run_copies(vulkan_engine, side, **settings):
+def run_counted(vulkan_engine, side, command, **settings):
     engine, lavapipe = vulkan_engine
-    program = engine.program(HERE / "vulkan_copies.cpp")
     counters = {"LD_PRELOAD": str(engine.library(HERE / "vulkan_counters.cpp"))}
-    return engine.run(side, [program], {**lavapipe, **counters, **settings})
+    return engine.run(side, command, {**lavapipe, **counters, **settings})
+
+
+def test_a_tokens_inputs_are_stored_to_mapped_memory(vulkan_engine):
+    engine, _ = vulkan_engine
+    command = engine.logits(engine.model("tiny"), prompt=1, steps=8, threads=1)
+    logs = (run_counted(vulkan_engine, side, command).stderr for side in Side)
+    stock, ferry = (int(re.search(r"(\d+) device copies", log)[1]) for log in logs)
+    assert 0 < ferry <= stock
+
+
+def run_copies(vulkan_engine, side, **settings):
+    engine, _ = vulkan_engine
+    program = engine.program(HERE / "vulkan_copies.cpp")
+    return run_counted(vulkan_engine, side, [program], **settings)
 
 
 def copies(vulkan_engine, side, **settings):

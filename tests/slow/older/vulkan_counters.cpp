@@ -1,17 +1,18 @@
-// Preloaded, it counts how often ggml-vulkan waits for its queue and submits to it. With REFUSE_IMPORT set, the
-// driver imports no host memory.
+// Preloaded, it counts how often ggml-vulkan waits for its queue and submits to it. At exit it prints how many copies the
+// device was given. With REFUSE_IMPORT set, the driver imports no host memory.
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <dlfcn.h>
 
-long vulkan_waits, vulkan_submissions;
+long vulkan_waits, vulkan_submissions, vulkan_copies;
 
 namespace {
 
 using Function = void (*)();
 using Lookup = Function (*)(void *, const char *);
 
-// Counts the calls of a Vulkan function. Each of those below takes at most five words and returns one.
+// Counts the calls of a Vulkan function. Each of those below takes at most five words and returns at most one.
 template <int Id, long *Count> Function counted(Function function) {
     using Call = int (*)(void *, void *, void *, void *, void *);
     static Call real;
@@ -28,9 +29,12 @@ Function watch(const char *name, Function function) {
     if (!strcmp(name, "vkWaitForFences")) return counted<1, &vulkan_waits>(function);
     if (!strcmp(name, "vkWaitSemaphores")) return counted<2, &vulkan_waits>(function);
     if (!strcmp(name, "vkQueueSubmit")) return counted<3, &vulkan_submissions>(function);
+    if (!strcmp(name, "vkCmdCopyBuffer")) return counted<4, &vulkan_copies>(function);
     if (strstr(name, "HostPointerProperties") && getenv("REFUSE_IMPORT")) return reinterpret_cast<Function>(refuse);
     return function;
 }
+
+__attribute__((destructor)) void print_copies() { fprintf(stderr, "%ld device copies\n", vulkan_copies); }
 
 }  // namespace
 
