@@ -3,7 +3,9 @@
 
 #include <stdlib.h>
 
-#include "ggml-backend.h"
+// For MSVC, these must come before Ferry's header.
+#include "ggml-backend-impl.h"
+#include "ggml-impl.h"
 
 #include "../../include/ggml-ferry.h"
 #include "at_load.h"
