@@ -32,6 +32,34 @@ static void slide_view(ggml_backend_t device) {
 TEST(moved_view_is_uploaded_from_its_new_place) { slide_view(DISCRETE()); }
 TEST(moved_view_is_read_in_its_new_place) { slide_view(DEVICE(.reads_host = true)); }
 
+// An idle Vulkan device gets a kept graph ahead of the search for edits. Each round here finds it idle, and zeroes the
+// view's bytes right after the submit. The view moves in every third round.
+static void move_view_while_idle(bool on_host) {
+    enum { ROUNDS = 9, BYTES = WIDTH * sizeof(float) };
+    ggml_backend_t device = DISCRETE(.registry = "Vulkan", .replays = true);
+    tensor *cache = stored(on_host ? rig.cpu : device, ROUNDS * WIDTH, 0);
+    new_sched();
+    tensor *view = ggml_view_1d(rig.ctx, cache, WIDTH, 0), *y = output(on(device, times(2, view)));
+    graph *g = GRAPH(y);
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, g));
+    for (int round = 0; round < ROUNDS; round++) {
+        now_trying("round %d", round);
+        // Moving it back makes the graph unedited again.
+        view->view_offs = round % 3 == 2 ? (size_t)round * BYTES : 0;
+        view->data = (char *)cache->data + view->view_offs;
+        float row[WIDTH];
+        for (int i = 0; i < WIDTH; i++) row[i] = (float)(1 + round);
+        ggml_backend_tensor_set(cache, row, view->view_offs, BYTES);
+        CHECK_EQ(ggml_backend_sched_graph_compute_async(rig.sched, g), GGML_STATUS_SUCCESS);
+        ggml_backend_tensor_memset(cache, 0, view->view_offs, BYTES);
+        ggml_backend_sched_synchronize(rig.sched);
+        CHECK_ALL(y, (float)(2 + 2 * round));
+    }
+}
+
+RACE(view_moves_in_an_idle_vulkan_device, "wrong value") { move_view_while_idle(false); }
+TEST(view_moves_in_an_upload_to_an_idle_vulkan_device) { move_view_while_idle(true); }
+
 static tensor *twice_as_long(tensor *t) { return ggml_repeat(rig.ctx, t, vector(2 * t->ne[0])); }
 
 // y = 2x. Stock leaves x alone only because y does not fit into its hole; a tighter layout would lay y over it.

@@ -50,6 +50,8 @@ pub struct Family {
     /// It holds on to what it was given until it is synchronized, which no event does for it. ggml-vulkan even follows
     /// the last graph's tensors when it computes the next.
     pub holds_until_synchronized: bool,
+    /// It reads every node at each compute, so a uid saves it nothing.
+    pub ignores_uids: bool,
     /// Its queued copies are no stand-in for its blocking ones, for a caller's tensor or a quantized one. SYCL's lack a
     /// workaround for mapped files, CANN's do not convert the layout, and the others hold a second copy of the bytes.
     pub queues_only_activations: bool,
@@ -91,6 +93,7 @@ const PLAIN: Family = Family {
     target_copies: false,
     events_pile_up: false,
     holds_until_synchronized: false,
+    ignores_uids: false,
     queues_only_activations: false,
     streams_well: false,
     streams_by_host: false,
@@ -129,6 +132,7 @@ const VULKAN: Family = Family {
     target_copies: true,
     events_pile_up: true,
     holds_until_synchronized: true,
+    ignores_uids: true,
     streams_well: IS_MEASURED,
     streams_by_host: true,
     tracks_use: TracksUse::UnlessAllIsFree,
@@ -149,6 +153,7 @@ static SIMULATED: LazyLock<Family> = LazyLock::new(|| {
         fuses: habits.cuda || habits.vulkan,
         packs_tightly: true,
         holds_until_synchronized: habits.vulkan,
+        ignores_uids: habits.vulkan && !habits.cuda && !habits.rpc,
         queues_only_activations: habits.sycl || habits.cann,
         ..PLAIN
     }

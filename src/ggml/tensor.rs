@@ -19,6 +19,17 @@ impl Tensor {
         read(unsafe { self.0.as_ref() })
     }
 
+    /// Asks the processor for the fields that [`Self::peek`] shows.
+    #[inline]
+    pub fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        for offset in (0..=size_of::<RawTensor>()).step_by(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch may name any address, and every x86-64 has the instruction.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.as_ptr().wrapping_byte_add(offset).cast()) }
+        }
+    }
+
     /// Changes fields. `change` must not call out of Ferry, nor reach this tensor through another handle.
     #[inline]
     pub fn edit(mut self, change: impl FnOnce(&mut RawTensor)) {

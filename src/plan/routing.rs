@@ -3,7 +3,7 @@
 //! A routing needs no memory that stock ggml would not. Stages, aliases and uploads on an upload queue are only ever
 //! added to a clone of it, by [`super::stage`] and [`super::stream`].
 
-use super::devices::{ArenaId, BackendId, QueueId};
+use super::devices::{ArenaId, BackendId, Devices, QueueId};
 use super::graph::{Graph, TensorId};
 use super::place::Placement;
 use super::split::{Split, SplitId};
@@ -182,6 +182,18 @@ impl Routing {
     /// Whether a copy callback would be called.
     pub fn has_offers(&self) -> bool {
         self.copies.iter().any(|copy| copy.offer && copy.needed)
+    }
+
+    /// The one queue that has work, if that is the last split and the uploads of its inputs. No step then waits for a
+    /// kernel, and no kernel reads host memory by plan.
+    pub fn only_launch(&self, devices: &Devices) -> Option<QueueId> {
+        let ((last, earlier), traffic) = (self.splits.split_last()?, self.traffic.last()?);
+        let queue = devices.queue(last.backend)?;
+        let is_only = earlier.iter().all(|split| devices.queue(split.backend).is_none())
+            && traffic.inbound == (0..self.copies.len())
+            && self.copies.iter().all(|copy| copy.route == Route::Upload(queue) && !copy.host_weight)
+            && self.host_reads.iter().all(|read| matches!(read.reader, Reader::Copy(_)));
+        is_only.then_some(queue)
     }
 
     pub fn split_ids(&self) -> impl Iterator<Item = SplitId> + use<> {

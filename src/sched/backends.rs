@@ -189,6 +189,10 @@ impl Backends {
         self.members.iter().filter_map(|member| member.queue.as_deref())
     }
 
+    pub fn are_idle(&self) -> bool {
+        !self.queues().any(Queue::is_busy)
+    }
+
     /// Whether the queues of other schedulers have pending work.
     pub fn others_are_busy(&self) -> bool {
         queue::conflicts::others_are_busy(|backend| self.id(backend).is_some())

@@ -3,20 +3,24 @@
 //! An engine that keeps a graph may edit it between computes: move a view, or point a tensor at other memory. Stock
 //! follows whatever the tensors then say. A [`fingerprint`] tells whether they still say what was planned, and if not,
 //! each step's bytes are read from the tensors themselves.
+//!
+//! That search delays an idle device. Where no wait depends on its answer, it comes after the launch instead.
 
 use super::Scheduler;
 use super::allocated::Allocated;
 use super::planner::Routed;
+use super::prepared::Prepared;
 use crate::alloc::workspace::Chunk;
 use crate::ggml::Tensor;
 use crate::ggml::raw::MAX_SRC;
-use crate::ggml::span_at;
+use crate::ggml::{span_at, watch};
 use crate::plan::Plan;
 use crate::plan::graph::TensorId;
 use crate::plan::memory::Base;
 use crate::plan::ranges::{Space, Span};
 use crate::plan::steps::{Action, Region};
 use crate::plan::submit::Program;
+use crate::queue::Queue;
 
 const SOURCES: usize = 11;
 const PARAMS: usize = SOURCES + MAX_SRC;
@@ -33,9 +37,13 @@ const FACTORS: [u64; WORDS] = {
 
 /// A hash of which bytes the tensors name, and what they compute from which tensors. That of a list is the sum of those
 /// of its parts.
-pub fn fingerprint(tensors: impl Iterator<Item = Tensor>) -> u64 {
+pub fn fingerprint(tensors: impl Iterator<Item = Tensor> + Clone) -> u64 {
+    /// Between two tokens the tensors leave the processor's caches, and fetching them is most of the time.
+    const AHEAD: usize = 8;
+    let mut ahead = tensors.clone().skip(AHEAD);
     let pair = |low: i32, high: i32| u64::from(low as u32) | u64::from(high as u32) << 32;
     let of_one = |tensor: Tensor| {
+        ahead.next().into_iter().for_each(Tensor::prefetch);
         let mut words = [0; WORDS];
         tensor.peek(|raw| {
             words[0] = raw.buffer.map_or(0, |buffer| buffer.as_ptr().addr() as u64);
@@ -70,6 +78,26 @@ pub fn span_of(region: Region, tensors: &[Tensor], chunk_of: impl Fn(Base) -> Ch
 }
 
 impl Scheduler {
+    /// Whether the graph can be launched ahead of the search for edits. Nothing is pending that its kernels might have to
+    /// wait for, and its uploads are as planned.
+    pub(super) fn may_search_late(&self, allocated: &Allocated, others_are_busy: bool) -> bool {
+        allocated.prepared.borrow().as_deref().is_some_and(Prepared::uploads_stand)
+            && self.callbacks.eval.get().is_none()
+            && allocated.adoption.get().is_none()
+            && allocated.settings.protects()
+            && !others_are_busy
+            && self.backends.are_idle()
+    }
+
+    /// If the graph was edited, the ledger has the wrong bytes for it, so it is waited for. Its next submission searches
+    /// first.
+    pub(super) fn search_late(&self, allocated: &Allocated) {
+        if !allocated.is_unedited(self.planner.borrow().fingerprint()) {
+            allocated.prepared.take().inspect(|prepared| drop(prepared.variant.located.take()));
+            watch::because("the graph was edited", || self.backends.queues().for_each(Queue::drain));
+        }
+    }
+
     /// The chunks that the caller may write anywhere in.
     pub(super) fn exposed_chunks(&self) -> Vec<Chunk> {
         self.backends.exposed_arenas().flat_map(|arena| self.workspace.chunks(arena).to_vec()).collect()

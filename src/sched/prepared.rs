@@ -5,6 +5,8 @@
 
 use super::allocated::{Allocated, move_into};
 use super::arranged::Variant;
+use super::backends::Backends;
+use super::located::fingerprint;
 use super::planner::Planner;
 use crate::alloc::workspace::Chunk;
 use crate::config::MAX_RING_DEPTH;
@@ -64,6 +66,8 @@ pub struct Prepared {
     first_uid: u64,
     /// The queues that stock would synchronize, for the copies to and from them.
     pub synchronized_by_stock: BackendSet,
+    /// The fingerprint of the tensors that its uploads go by, if the others may be searched for edits after the launch.
+    uploads: Option<u64>,
     /// Each with its offset in the slot.
     aliases: Vec<(Tensor, u64)>,
     /// By split; empty if no split reads a slot.
@@ -75,7 +79,7 @@ impl Prepared {
     /// `ring` has the slots, and `chunk_of` finds the chunks of upload queues.
     pub fn new(
         planner: &Planner,
-        devices: &Devices,
+        backends: &Backends,
         allocated: &Allocated,
         (variant, circumstances, program): (Rc<Variant>, Circumstances, Rc<Program>),
         ring: &[Chunk],
@@ -128,7 +132,10 @@ impl Prepared {
             reader.markers = later_slots.map(|&slot| marker(blank(), slot)).collect();
             slot_readers.push(reader);
         }
+        let devices = &backends.devices;
+        let launch = plain.only_launch(devices).filter(|&queue| backends.members[queue].family.ignores_uids);
         Self {
+            uploads: launch.filter(|_| circumstances.edited.is_none()).map(|_| uploads_of(routing, &tensors)),
             first_uid: ggml::fresh_uids(routing.splits.len() as u64 * UIDS_PER_SPLIT),
             synchronized_by_stock: synchronized_by_stock(devices, plain),
             variant,
@@ -140,6 +147,11 @@ impl Prepared {
             slot_readers,
             streamed,
         }
+    }
+
+    /// Whether a search for edits may wait, as far as the plan and its uploads go.
+    pub fn uploads_stand(&self) -> bool {
+        self.uploads.is_some_and(|planned| planned == uploads_of(&self.variant.plan.routing, &self.tensors))
     }
 
     /// Names the tensors at the addresses that they have with `slot`, for a backend that holds on to them.
@@ -184,6 +196,11 @@ impl Prepared {
         let _aliases = swapped(self.slot_readers.get(split.index()).map_or(&[], |reader| &reader.aliases));
         run()
     }
+}
+
+fn uploads_of(routing: &Routing, tensors: &[Tensor]) -> u64 {
+    let ends = routing.copies.iter().flat_map(|copy| [copy.from, copy.to]);
+    fingerprint(ends.chain(routing.stages.iter().map(|stage| stage.root)).map(|id| tensors[id.index()]))
 }
 
 fn synchronized_by_stock(devices: &Devices, routing: &Routing) -> BackendSet {

@@ -9,7 +9,7 @@ use crate::copy::{mapped, route};
 use crate::ggml::family::Pinning;
 use crate::ggml::raw::{STATUS_SUCCESS, Status};
 use crate::ggml::watch::{self, Purpose, calls};
-use crate::ggml::{Backend, Direction, Rows, Tensor};
+use crate::ggml::{self, Backend, Direction, Rows, Tensor};
 use crate::memcpy;
 use crate::plan::devices::QueueId;
 use crate::plan::graph::{Graph, Storage};
@@ -17,7 +17,6 @@ use crate::plan::routing::{CopyId, Route, Routing, StageId};
 use crate::plan::split::SplitId;
 use crate::plan::steps::Action;
 use crate::plan::submit::{Command, Outcome, Performer};
-use crate::queue::Queue;
 use std::cell::{Cell, RefCell};
 
 pub struct Runner<'a> {
@@ -29,6 +28,8 @@ pub struct Runner<'a> {
     /// The slot of the ring that this submission uses, and its position there.
     pub slot: Option<Chunk>,
     pub slot_index: usize,
+    /// The graph has not been searched for edits, so its backends get no uid to trust.
+    pub may_be_edited: bool,
     pub status: Cell<Status>,
 }
 
@@ -142,7 +143,7 @@ impl Runner<'_> {
         let Waiter { backends, others_are_busy, .. } = self.waiter;
         backends.members[queue].family.pinning == Pinning::Backend
             && !others_are_busy
-            && !backends.queues().any(Queue::is_busy)
+            && backends.are_idle()
             && route::as_transfer(Direction::Set, from, to).is_some_and(mapped::is_a_small_store)
     }
 
@@ -162,7 +163,10 @@ impl Runner<'_> {
         if self.callbacks.eval.get().is_some() {
             return self.compute_under_callback(split, backend);
         }
-        let compute = |graph| backend.compute(graph);
+        let compute = |graph: ggml::Graph| {
+            self.may_be_edited.then(|| graph.set_uid(0));
+            backend.compute(graph)
+        };
         self.check(self.prepared.with_graph(self.allocated, split, self.slot_index, backend.is_async(), compute))
     }
 

@@ -133,9 +133,13 @@ impl Scheduler {
         let streams = std::array::from_fn(|at| self.streaming.get(at).map(|memory| memory.slots.enter()));
         let mut held = Held { ring: self.ring.slots.enter(), streams };
         let others_are_busy = self.backends.others_are_busy();
-        let (variant, circumstances) = self.choose(&allocated, &mut held, wait, others_are_busy);
+        let is_late = self.may_search_late(&allocated, others_are_busy);
+        let searches = !is_late && (allocated.fingerprint.is_some() || others_are_busy);
+        let present = searches.then(|| self.planner.borrow().fingerprint());
+        let (variant, circumstances) = self.choose(&allocated, &mut held, wait, present);
         let prepared = self.prepare(&allocated, &held, variant, circumstances);
-        let status = self.run(&allocated, &prepared, &held.ring, others_are_busy);
+        let status = self.run(&allocated, &prepared, &held.ring, others_are_busy, is_late);
+        is_late.then(|| self.search_late(&allocated));
         self.pace.end((wait == Wait::Later).then(|| self.waits()));
         status
     }
@@ -155,20 +159,19 @@ impl Scheduler {
         is_new_size
     }
 
-    /// Chooses the variant to submit, and takes the memory for it.
+    /// Chooses the variant to submit, and takes the memory for it. `present` is the graph's fingerprint, if that was taken.
     fn choose(
         &self,
         allocated: &Allocated,
         held: &mut Held,
         wait: Wait,
-        others_are_busy: bool,
+        present: Option<u64>,
     ) -> (Rc<Variant>, Circumstances) {
         // An eval callback may edit any tensor, and each split is waited for anyway.
         let has_eval_callback = self.callbacks.eval.get().is_some();
         let adoption = allocated.adoption.get();
         let manner = self.manner(allocated, adoption.is_some());
         let is_disowned = adoption.is_some_and(|adoption| has_eval_callback || adoption.staging.manner != manner);
-        let present = (allocated.fingerprint.is_some() || others_are_busy).then(|| self.planner.borrow().fingerprint());
         let edited = present.filter(|&present| is_disowned || !allocated.is_unedited(present));
         let is_plain = has_eval_callback || edited.is_some();
 
@@ -236,11 +239,18 @@ impl Scheduler {
         // The last one's tensors are about to be used again.
         allocated.prepared.take();
         let (planner, parts) = (self.planner.borrow(), (variant, circumstances, program));
-        let prepared = Prepared::new(&planner, &self.backends.devices, allocated, parts, &held.ring.chunks, chunk_of);
+        let prepared = Prepared::new(&planner, &self.backends, allocated, parts, &held.ring.chunks, chunk_of);
         allocated.prepared.borrow_mut().insert(Rc::new(prepared)).clone()
     }
 
-    fn run(&self, allocated: &Allocated, prepared: &Prepared, slots: &Slots, others_are_busy: bool) -> Status {
+    fn run(
+        &self,
+        allocated: &Allocated,
+        prepared: &Prepared,
+        slots: &Slots,
+        others_are_busy: bool,
+        may_be_edited: bool,
+    ) -> Status {
         let (devices, protect) = (&self.backends.devices, allocated.settings.protects());
         self.backends.queues().for_each(|queue| queue.begin_submission(protect));
         if protect {
@@ -255,7 +265,8 @@ impl Scheduler {
         };
         let slot = prepared.variant.staging.as_ref().map(|_| slots.chunks[index]);
         let (callbacks, bounce, status) = (&self.callbacks, &self.bounce, Cell::new(STATUS_SUCCESS));
-        let runner = Runner { waiter, callbacks, allocated, prepared, bounce, slot, slot_index: index, status };
+        let runner =
+            Runner { waiter, callbacks, allocated, prepared, bounce, slot, slot_index: index, may_be_edited, status };
         watch::calls::inputs(runner.graph().inputs().map(|id| prepared.tensors[id]));
         let _streamed = prepared.begin(slot);
         let submission = Submission {
