@@ -35,6 +35,16 @@ static bool is_shared(const tensor *t) {
     return engine.program->n_clients > 1 && (is_stored || engine.record->performed & ONLY(BORROW));
 }
 
+static bool is_copy_of_weight(const struct client *client, const tensor *node, const tensor *t) {
+    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
+        for (int s = 0; s < 2 && part->t == node; s++) {
+            ggml_backend_buffer_t buffer = node->src[s] == t && part->sources[s] != t ? part->sources[s]->buffer : NULL;
+            if (buffer && ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) return true;
+        }
+    }
+    return false;
+}
+
 // Returns whether to go on.
 static bool act(struct client *client, int index, tensor *node) {
     static const char *const subjects[] = {"node in a callback", "source in a callback", "input in a callback"};
@@ -61,14 +71,31 @@ static bool act(struct client *client, int index, tensor *node) {
         read_tensor(client, t, access, index, subjects[watch->action]);
     } else {
         performed(CALLBACK_WRITES);
+        // Ferry offers a weight to the copy callback for each split that reads it, which undoes this write.
+        engine.values_spoilt |= client->options.uploads_weights && is_copy_of_weight(client, node, t);
         write_tensor(client, t, access, watch->detail + engine.program->steps[engine.record->last_step].detail);
     }
     return true;
 }
 
+// After a stop, stock goes on with whatever lies in a skipped node's bytes, which may happen to be right.
+static void note_skipped_sources(struct client *client, const tensor *node) {
+    struct part *own = client->parts, *end = client->parts + client->n_parts;
+    while (own < end && own->t != node) own++;
+    if (own == end) return;
+    own->asked_in = client->n_computes;
+    for (const struct part *part = client->parts; client->has_stopped && part < own; part++) {
+        bool runs = part->t->op != GGML_OP_NONE && part->t->op != GGML_OP_VIEW;
+        for (int s = 0; s < 2 && own->sources[s] && runs && part->asked_in != client->n_computes; s++) {
+            engine.values_spoilt |= own->sources[s] == part->t || own->sources[s]->view_src == part->t;
+        }
+    }
+}
+
 static bool on_node(tensor *node, bool ask, void *user_data) {
     struct client *client = user_data;
     bool watched = false, goes_on = true;
+    if (ask) note_skipped_sources(client, node);
     for (int i = 0; i < client->n_watches; i++) {
         if (client->values[client->watches[i]->target].t != node) continue;
         watched = true;

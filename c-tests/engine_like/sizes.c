@@ -139,7 +139,7 @@ void note_spoilt_writes(const struct client *client) {
         int target = part->t->op == GGML_OP_CPY;
         bool is_lost = part->t->src[target] != part->sources[target];
         engine.sizes_spoilt |= is_lost;
-        engine.values_spoilt |= is_lost && engine.program->drawn & RELY_ON_LAYOUT;
+        engine.values_spoilt |= is_lost && engine.program->drawn & (RELY_ON_LAYOUT | ONLY(CALLBACK_WRITES));
         // Stock judges such a result by its node's backend, not by where its bytes are, and so plans another graph.
         engine.sizes_spoilt |= reads_host() && is_copied(client, part->t);
         bool is_stale = reads_stale_copy(client, part, part->t->view_src);
