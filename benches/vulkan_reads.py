@@ -23,6 +23,9 @@ def compare_sizes(engine: Engine, settings: Settings, largest: int, rounds: int)
     for number in range(rounds):
         for name in turns(number, ROUTES):
             side, route = ROUTES[name]
+            # Stock's direct reads take most of a minute.
+            if side is Side.STOCK and number > 0:
+                continue
             run = engine.run(side, command, {**settings, **route})
             device, *sizes = run.records[0]["device"], *run.records[1:]
             calibrations += CALIBRATION.findall(run.stderr)
