@@ -163,13 +163,21 @@ static bool overlap(const tensor *a, const tensor *b) {
     return a->buffer == b->buffer && start < other + ggml_nbytes(b) && other < start + ggml_nbytes(a);
 }
 
-// Stock keeps an earlier graph's layout for any that has as many tensors, even if a result then lies on a source of
-// another shape. Only the mock's kernels get that right.
+static bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
+    while (++part < client->parts + client->n_parts) {
+        if (reads(part->t, source)) return true;
+    }
+    return false;
+}
+
+// Stock keeps an earlier graph's layout for any that has as many tensors, even if a result then lies on a source that
+// is still needed, or on one of another shape, which only the mock's kernels get right.
 void note_stale_layout(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
         for (int s = 0; s < 2 && !part->t->view_src; s++) {
             const tensor *source = part->t->src[s];
-            if (source && !ggml_are_same_shape(part->t, source) && overlap(part->t, source))
+            if (!source || !overlap(part->t, source)) continue;
+            if (!ggml_are_same_shape(part->t, source) || is_source_after(client, part, source))
                 engine.values_spoilt = engine.sizes_spoilt = true;
         }
     }

@@ -26,9 +26,12 @@ static void build(struct client *client, struct shape shape) {
     }
     if (client->in_flight) performed(REBUILD);
     list("client %td: reset, and build over the last graph", client - engine.clients);
+    bool borrowed = client->borrows;
     drop_graph(client);
     if (client->sched) ggml_backend_sched_reset(client->sched);
     build_graph(client, shape);
+    // With a borrowed result it is another graph, in which no input keeps its value.
+    client->carries &= client->borrows == borrowed;
     client->state = BUILT;
 }
 
