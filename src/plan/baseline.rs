@@ -9,6 +9,8 @@
 use super::devices::ArenaId;
 use super::lifetimes::{Content, FOREVER, Item, ItemId, Lifetimes, Spare};
 use super::pack::{Layout, Rules, STOCK_CHUNKS, Spot, in_birth_order};
+use super::ranges::Extent;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::rc::Rc;
@@ -67,30 +69,41 @@ impl Packing {
         })
     }
 
-    /// Those of `items` that the caller gives, and that no result would land on.
-    fn intact(&self, items: &[Item]) -> Vec<bool> {
-        let spots = &self.layout.spots;
-        let mut intact: Vec<bool> = items.iter().map(|item| item.content == Content::Given).collect();
-        let given = (0..items.len()).filter(|&index| intact[index] && items[index].size > 0);
-        let mut given: BTreeMap<_, _> = given.map(|index| ((spots[index].chunk, spots[index].offset), index)).collect();
-        for (item, spot) in items.iter().zip(spots).filter(|(item, _)| item.content == Content::Result) {
-            let below = (spot.chunk, 0)..(spot.chunk, spot.offset.saturating_add(item.size));
-            while let Some((&key, &index)) = given.range(below.clone()).next_back()
-                && item.size > 0
-                && key.1.saturating_add(items[index].size) > spot.offset
-            {
-                intact[index] = false;
-                given.remove(&key);
-            }
-        }
-        intact
+    /// The chunk of one of `items`, and its bytes there.
+    fn extent(&self, items: &[Item], index: usize) -> Extent<u16> {
+        let Spot { chunk, offset } = self.layout.spots[index];
+        Extent { base: chunk, start: offset, end: offset.saturating_add(items[index].size) }
     }
 
-    /// Whether `items`, which it covers, would keep every input that they keep in `stock`.
+    /// The inputs among `items` that a result would land on, each with the first such result and with every output.
+    fn landings(&self, items: &[Item]) -> Vec<(usize, usize)> {
+        let holding = |content| (0..items.len()).filter(move |&at| items[at].content == content && items[at].size > 0);
+        let place = |input: usize| (self.layout.spots[input].chunk, self.layout.spots[input].offset);
+        let inputs: BTreeMap<_, _> = holding(Content::Given).map(|input| (place(input), input)).collect();
+        let (mut intact, mut landings) = (inputs.clone(), Vec::new());
+        for result in holding(Content::Result) {
+            let (Extent { base, start, end }, known) = (self.extent(items, result), landings.len());
+            let below = if items[result].death == FOREVER { &inputs } else { &intact }.range((base, 0)..(base, end));
+            let under = below.rev().take_while(|&(_, &input)| self.extent(items, input).end > start);
+            landings.extend(under.map(|(_, &input)| (input, result)));
+            landings[known..].iter().for_each(|&(input, _)| _ = intact.remove(&place(input)));
+        }
+        landings
+    }
+
+    /// Whether `items`, which it covers, would keep every input that they keep in `stock`. Nor may an output lie on an
+    /// input here alone, since the caller may write the next inputs before it reads the outputs.
     pub fn spares_inputs_of(&self, stock: &Self, items: &[Item]) -> bool {
         let at_risk = |(ours, theirs): (&Item, &Item)| theirs.content == Content::Given && ours.death != FOREVER;
-        !self.items.iter().zip(items).any(at_risk)
-            || self.intact(items).into_iter().zip(stock.intact(items)).all(|(ours, stock)| ours || !stock)
+        if !self.items.iter().zip(items).any(at_risk) {
+            return true;
+        }
+        let lost: FxHashSet<_> = stock.landings(items).into_iter().map(|(input, _)| input).collect();
+        let meet = |input, result| stock.extent(items, input).intersection(stock.extent(items, result)).is_some();
+        let is_alike = |(input, result): (usize, usize)| {
+            if items[result].death == FOREVER { meet(input, result) } else { lost.contains(&input) }
+        };
+        self.landings(items).into_iter().all(is_alike)
     }
 }
 
