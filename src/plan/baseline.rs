@@ -45,7 +45,8 @@ impl Packing {
             })
     }
 
-    /// Whether no two of `items` that are alive together would share bytes, other than in place.
+    /// Whether no two of `items` that are alive together would share bytes, other than in place. An input that
+    /// nothing reads counts only at its birth: refusing stock's layout for its sake would cost other inputs, or memory.
     fn keeps_apart(&self, items: &[Item]) -> bool {
         let spot = |id: ItemId| (self.layout.spots[id].chunk, self.layout.spots[id].offset);
         let mut alive: BTreeMap<_, ItemId> = BTreeMap::new();
@@ -64,7 +65,7 @@ impl Packing {
                     || (offset == start && item.parents.contains(&Some(other)))
             });
             alive.insert(spot(id), id);
-            dying.push(Reverse((item.needed_until(), id)));
+            dying.push(Reverse((if item.is_unread { item.birth } else { item.needed_until() }, id)));
             apart
         })
     }

@@ -47,6 +47,8 @@ pub struct Item {
     pub content: Content,
     /// An input or a copy, of which stock's pipeline mode keeps several.
     pub multiplied: bool,
+    /// An input that no node reads, and that is no output.
+    pub is_unread: bool,
 }
 
 impl Item {
@@ -242,6 +244,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             let (shape, is_node) = (graph.shape(id), graph.is_node(id));
             let Some(item) = self.item(id) else { continue };
             item.multiplied = shape.input && !is_node;
+            item.is_unread = item.multiplied && !read[id] && !shape.output;
             if !used[id] {
                 item.content = Content::Nothing(item.death);
             } else if shape.op.none || !is_node {

@@ -22,7 +22,7 @@ fn random_items(rng: &mut Rng, alignment: u64) -> Vec<Item> {
         let death = if rng.u8(..12) == 0 { FOREVER } else { now + rng.u32(..10) };
         let content = if now == 0 { Content::Given } else { Content::Result };
         let (size, parents) = (units * alignment, [parent.map(ItemId::new), None]);
-        items.push(Item { bytes: size, size, birth: now, death, parents, content, multiplied: false });
+        items.push(Item { bytes: size, size, birth: now, death, parents, content, ..Item::default() });
     }
     items
 }
