@@ -216,9 +216,11 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         let mut read = vec![false; graph.tensors.len()];
         // By root: whether a node that is computed reads or writes it, or the caller has asked for it.
         let mut used = vec![false; graph.tensors.len()];
+        let mut has_branches = false;
         for node in graph.nodes() {
             let shape = graph.shape(node);
             let taken = shape.computed || shape.op.none;
+            has_branches |= !taken;
             used[graph.root(node)] |= taken;
             for source in graph.sources_of(node).filter(|&source| source != node) {
                 read[source] = true;
@@ -233,8 +235,9 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         for id in graph.ids() {
             let (shape, root) = (graph.shape(id), graph.root(id));
             let asked_for = shape.output || (pipelined && shape.input);
-            // An input holds nothing if all its readers are on branches that are not taken.
-            used[root] |= asked_for || (root == id && shape.op.none && !(shape.input && read[id]));
+            // A branch that is not taken may be a bare input, as llama.cpp's embeddings are. No flag tells it from an
+            // input that is merely unread.
+            used[root] |= asked_for || (root == id && shape.op.none && !(has_branches && shape.input));
             // Stock does not count a view that is a leaf, and so never sees the end of its root.
             if asked_for || !read[id] || (root != id && shape.op.none) {
                 survivors.push(id);
