@@ -35,12 +35,19 @@ static bool is_shared(const tensor *t) {
     return engine.program->n_clients > 1 && (is_stored || engine.record->performed & ONLY(BORROW));
 }
 
-static bool is_copy_of_weight(const struct client *client, const tensor *node, const tensor *t) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        for (int s = 0; s < 2 && part->t == node; s++) {
-            ggml_backend_buffer_t buffer = node->src[s] == t && part->sources[s] != t ? part->sources[s]->buffer : NULL;
-            if (buffer && ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) return true;
-        }
+// NULL for a node that the scheduler has added.
+static struct part *part_of(struct client *client, const tensor *node) {
+    for (struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
+        if (part->t == node) return part;
+    }
+    return NULL;
+}
+
+static bool is_copy_of_weight(const struct part *reader, const tensor *t) {
+    for (int s = 0; reader && s < 2; s++) {
+        if (reader->t->src[s] != t || reader->sources[s] == t) continue;
+        ggml_backend_buffer_t buffer = reader->sources[s]->buffer;
+        if (buffer && ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) return true;
     }
     return false;
 }
@@ -72,7 +79,7 @@ static bool act(struct client *client, int index, tensor *node) {
     } else {
         performed(CALLBACK_WRITES);
         // Ferry offers a weight to the copy callback for each split that reads it, which undoes this write.
-        engine.values_spoilt |= client->options.uploads_weights && is_copy_of_weight(client, node, t);
+        engine.values_spoilt |= client->options.uploads_weights && is_copy_of_weight(part_of(client, node), t);
         write_tensor(client, t, access, watch->detail + engine.program->steps[engine.record->last_step].detail);
     }
     return true;
@@ -80,9 +87,8 @@ static bool act(struct client *client, int index, tensor *node) {
 
 // After a stop, stock goes on with whatever lies in a skipped node's bytes, which may happen to be right.
 static void note_skipped_sources(struct client *client, const tensor *node) {
-    struct part *own = client->parts, *end = client->parts + client->n_parts;
-    while (own < end && own->t != node) own++;
-    if (own == end) return;
+    struct part *own = part_of(client, node);
+    if (!own) return;
     own->asked_in = client->n_computes;
     for (const struct part *part = client->parts; client->has_stopped && part < own; part++) {
         bool runs = part->t->op != GGML_OP_NONE && part->t->op != GGML_OP_VIEW;

@@ -82,14 +82,19 @@ static bool writes_through_view(const tensor *t) {
 
 static bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
 
+static bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
+    while (++part < client->parts + client->n_parts) {
+        if (reads(part->t, source)) return true;
+    }
+    return false;
+}
+
 // Whether a copy of `root` that was made before the part `write` is still read after it.
 static bool reads_stale_copy(const struct client *client, const struct part *write, const tensor *root) {
     for (const struct part *before = client->parts; before <= write; before++) {
         for (int s = 0; s < 2; s++) {
             if (before->t->src[s] == before->sources[s] || root_of(before->sources[s]) != root) continue;
-            for (const struct part *after = write + 1; after < client->parts + client->n_parts; after++) {
-                if (reads(after->t, before->t->src[s])) return true;
-            }
+            if (is_source_after(client, write, before->t->src[s])) return true;
         }
     }
     return false;
@@ -161,13 +166,6 @@ void note_rewritten_sources(const struct client *client) {
 static bool overlap(const tensor *a, const tensor *b) {
     const char *start = a->data, *other = b->data;
     return a->buffer == b->buffer && start < other + ggml_nbytes(b) && other < start + ggml_nbytes(a);
-}
-
-static bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
-    while (++part < client->parts + client->n_parts) {
-        if (reads(part->t, source)) return true;
-    }
-    return false;
 }
 
 // Stock keeps an earlier graph's layout for any that has as many tensors, even if a result then lies on a source that
