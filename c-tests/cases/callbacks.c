@@ -114,6 +114,35 @@ static void offer_weights(bool accept, float gain, const char *offers) {
 TEST(declined_weight_is_copied_whole_and_not_offered_again) { offer_weights(false, 12, " w v"); }
 FAULT(accepted_weight_is_offered_to_each_split, "trace is \" w v\"") { offer_weights(true, 343, " w v w"); }
 
+// After the node named "first", fills its second source with tens.
+static bool edit_operand(tensor *t, bool ask, void *user_data UNUSED) {
+    if (!ask) fill(t->src[1], 10);
+    return !ask || !strcmp(t->name, "first");
+}
+
+TEST(eval_write_to_a_copy_outlasts_a_write_elsewhere_in_its_source) {
+    ggml_backend_t device = DISCRETE();
+    tensor *cache = stored(rig.cpu, 2 * WIDTH, 2), *x = input("x", WIDTH);
+    tensor *low = ggml_view_1d(rig.ctx, cache, WIDTH, 0), *high = ggml_view_1d(rig.ctx, cache, WIDTH, ggml_nbytes(low));
+    ggml_backend_sched_set_eval_callback(new_sched(), edit_operand, NULL);
+    tensor *first = on(device, ggml_set_name(plus(x, low), "first")), *y = output(on(device, plus(first, low)));
+    graph *g = GRAPH(first, on(rig.cpu, ggml_cpy(rig.ctx, x, high)), y);
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, g));
+    compute(g, x);
+    CHECK_ALL(y, 13);
+}
+
+TEST(eval_write_to_a_copy_outlasts_a_further_reader_of_its_weight) {
+    ggml_backend_t device = DISCRETE(.offloads = true);
+    tensor *w = weight(rig.cpu, 2), *x = input("x", WIDTH);
+    ggml_backend_sched_set_eval_callback(new_sched(), edit_operand, NULL);
+    ggml_backend_sched_set_copy_callback(rig.sched, substitute, &(bool){true});
+    tensor *between = on(rig.cpu, times(1, on(device, ggml_set_name(ggml_mul(rig.ctx, x, w), "first"))));
+    struct job job = allocated(job_of(x, on(device, ggml_mul(rig.ctx, between, w)), 70));
+    compute(job.g, x);
+    CHECK_ALL(job.y, 70);
+}
+
 // As llama.cpp does, reads the router's ids and uploads only the expert that they select.
 static bool upload_selected(ggml_backend_t backend, const tensor *source, tensor *copy, graph *split,
                             void *user_data UNUSED) {

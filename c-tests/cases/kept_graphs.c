@@ -119,9 +119,35 @@ static tensor *intermediate_with_packing(const char *packing) {
     return threes;
 }
 
+TEST(intermediate_that_stock_spares_is_spared) { CHECK_ALL(intermediate_with_packing("auto"), 3); }
 TEST(intermediate_that_stock_spares_is_spared_without_tight_packing) { CHECK_ALL(intermediate_with_packing("off"), 3); }
 
 FERRY_TEST(tight_packing_reuses_that_intermediate) { CHECK_ALL(intermediate_with_packing("on"), 6); }
+
+// Stock computes the threes in the bytes of x, where no later result of the device lands.
+TEST(intermediate_is_spared_on_a_device_that_reads_host_memory) {
+    ggml_backend_t device = DEVICE(.reads_host = true);
+    new_sched();
+    tensor *x = input("x", WIDTH), *threes = on(device, times(3, x));
+    tensor *copy = on(device, times(2, ggml_cont(rig.ctx, threes)));
+    struct job job = allocated(job_of(x, on(device, ggml_cont(rig.ctx, copy)), 6));
+    compute(job.g, x);
+    CHECK_ALL(job.y, 6);
+    CHECK_ALL(threes, 3);
+}
+
+// y = x, beside a branch that is a bare input of this name. Returns whether y lies on that input.
+static bool lies_on_unread_input(const char *name) {
+    enum { N = 16 << 10 };
+    tensor *x = input("inp_tokens", N), *unread = input(name, N), *y = output(ggml_cont(rig.ctx, x));
+    graph *g = ggml_new_graph(rig.ctx);
+    ggml_build_forward_select(g, (tensor *[]){y, unread, times(5, x)}, 3, 0);
+    CHECK(ggml_backend_sched_reserve(new_sched(), g) && ggml_backend_sched_alloc_graph(rig.sched, g));
+    return y->data == unread->data;
+}
+
+TEST(unread_input_beside_a_branch_is_spared) { CHECK(!lies_on_unread_input("unread")); }
+FERRY_TEST(llamas_unread_embeddings_are_reused) { CHECK(lies_on_unread_input("inp_embd")); }
 
 TEST(graph_that_the_scheduler_only_allocates_goes_straight_to_a_device) {
     ggml_backend_t device = DEVICE(.reads_host = true);

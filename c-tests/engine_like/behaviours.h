@@ -41,7 +41,7 @@
     X(RENEW, "renew", "frees its scheduler or allocator and makes another")                                            \
     X(CHUNKS, "chunks", "has a device with a largest buffer size")                                                     \
     X(TIGHT_PACKING, "tight-packing", "has Ferry pack tightly however little that saves")                              \
-    X(STOCK_PACKING, "stock-packing", "has Ferry keep stock's layout, as one that reads dead results must")            \
+    X(STOCK_PACKING, "stock-packing", "has Ferry keep stock's layout")                                                 \
     X(FULL_DEVICE, "full-device", "has devices with no more memory than stock needs")                                  \
     X(STREAMING, "streaming", "keeps weights on the host that are large enough for Ferry to stream")                   \
     X(STAGING, "staging", "has a Vulkan device and Ferry's staging ring, so host memory is not compared")              \

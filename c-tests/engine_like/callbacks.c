@@ -43,15 +43,6 @@ static struct part *part_of(struct client *client, const tensor *node) {
     return NULL;
 }
 
-static bool is_copy_of_weight(const struct part *reader, const tensor *t) {
-    for (int s = 0; reader && s < 2; s++) {
-        if (reader->t->src[s] != t || reader->sources[s] == t) continue;
-        ggml_backend_buffer_t buffer = reader->sources[s]->buffer;
-        if (buffer && ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) return true;
-    }
-    return false;
-}
-
 // Returns whether to go on.
 static bool act(struct client *client, int index, tensor *node) {
     static const char *const subjects[] = {"node in a callback", "source in a callback", "input in a callback"};
@@ -78,8 +69,7 @@ static bool act(struct client *client, int index, tensor *node) {
         read_tensor(client, t, access, index, subjects[watch->action]);
     } else {
         performed(CALLBACK_WRITES);
-        // Ferry offers a weight to the copy callback for each split that reads it, which undoes this write.
-        engine.values_spoilt |= client->options.uploads_weights && is_copy_of_weight(part_of(client, node), t);
+        note_callback_write(client, t);
         write_tensor(client, t, access, watch->detail + engine.program->steps[engine.record->last_step].detail);
     }
     return true;

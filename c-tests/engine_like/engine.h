@@ -39,6 +39,7 @@ struct client {
     struct ggml_context *ctx;
     enum { NO_GRAPH, BUILT, RESERVED, ALLOCATED } state;
     struct shape shape;
+    bool had_other_shapes;
     graph *g;
     struct part parts[MAX_TENSORS];
     int n_parts;
@@ -107,9 +108,10 @@ void compute_reference(struct client *client);
 // sizes.c
 void observe_size(int index, const char *what, const char *owner, size_t bytes);
 void observe_sizes(const struct client *client);
-bool is_promised(bool is_input);
+bool keeps_intermediates(const struct client *client);
 void note_stale_layout(const struct client *client);
 void note_spoilt_writes(const struct client *client);
+void note_callback_write(const struct client *client, tensor *t);
 void note_rewritten_sources(const struct client *client);
 
 // listing.c

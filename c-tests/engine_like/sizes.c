@@ -11,11 +11,11 @@ static bool reads_host(void) { return engine.record->performed & (ONLY(HOST_READ
 // By default Ferry spends up to 256 KiB, more than any graph here has, to keep a device out of the host's buffer.
 static bool may_stay_apart(void) { return reads_host() && !is_drawn(TIGHT_PACKING) && !is_drawn(STOCK_PACKING); }
 
-// Whether Ferry keeps an input, or a node that is no output, whenever stock does. docs/scheduler.md has the exceptions.
-bool is_promised(bool is_input) {
-    if (is_input) return !is_drawn(UNSELECTED) || !is_drawn(TIGHT_PACKING);
-    if (is_drawn(WINDOW)) return false;
-    return is_drawn(STOCK_PACKING) && !is_drawn(HOST_READERS) && !is_drawn(HOST_DEVICE) && !engine.sizes_spoilt;
+// Whether Ferry keeps a node that is no output whenever stock does. In a layout that was made for another shape, stock
+// may spare it only because this graph's tensors are smaller.
+bool keeps_intermediates(const struct client *client) {
+    if (is_drawn(WINDOW) || (is_drawn(TIGHT_PACKING) && !is_drawn(STOCK_PACKING)) || engine.sizes_spoilt) return false;
+    return !client->had_other_shapes || (is_drawn(STOCK_PACKING) && !is_drawn(HOST_READERS) && !is_drawn(HOST_DEVICE));
 }
 
 void observe_size(int index, const char *what, const char *owner, size_t bytes) {
@@ -80,6 +80,18 @@ static bool writes_through_view(const tensor *t) {
     return t->view_src && t->op != GGML_OP_VIEW && t->op != GGML_OP_NONE;
 }
 
+static bool writes_a_copy(const struct part *part) {
+    int target = part->t->op == GGML_OP_CPY;
+    return writes_through_view(part->t) && part->t->src[target] != part->sources[target];
+}
+
+// Stock has placed a write to `t` on a backend that should not reach it, whose later nodes then read it there too.
+void note_callback_write(const struct client *client, tensor *t) {
+    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
+        engine.values_spoilt |= writes_a_copy(part) && part->t->view_src == root_of(t);
+    }
+}
+
 static bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
 
 static bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
@@ -141,10 +153,9 @@ void note_spoilt_writes(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
         engine.sizes_spoilt |= !engine.run->is_reference && may_lack_copy(client, part);
         if (!writes_through_view(part->t)) continue;
-        int target = part->t->op == GGML_OP_CPY;
-        bool is_lost = part->t->src[target] != part->sources[target];
+        bool is_lost = writes_a_copy(part);
         engine.sizes_spoilt |= is_lost;
-        engine.values_spoilt |= is_lost && engine.program->drawn & (RELY_ON_LAYOUT | ONLY(CALLBACK_WRITES));
+        engine.values_spoilt |= is_lost && engine.program->drawn & RELY_ON_LAYOUT;
         // Stock judges such a result by its node's backend, not by where its bytes are, and so plans another graph.
         engine.sizes_spoilt |= reads_host() && is_copied(client, part->t);
         bool is_stale = reads_stale_copy(client, part, part->t->view_src);
@@ -168,15 +179,52 @@ static bool overlap(const tensor *a, const tensor *b) {
     return a->buffer == b->buffer && start < other + ggml_nbytes(b) && other < start + ggml_nbytes(a);
 }
 
-// Stock keeps an earlier graph's layout for any that has as many tensors, even if a result then lies on a source that
-// is still needed, or on one of another shape, which only the mock's kernels get right.
+// In the order in which the nodes run. A leaf comes before them all.
+static int position_of(const struct client *client, const tensor *t) {
+    int at = ggml_graph_n_nodes(client->g) - 1;
+    while (at >= 0 && ggml_graph_node(client->g, at) != t) at--;
+    return at;
+}
+
+// Whether `result` lies on a source that is still needed, or on one of another shape, which only the mock's kernels get
+// right.
+static bool spoils_a_source(const struct client *client, const struct part *result) {
+    for (int s = 0; s < 2; s++) {
+        const tensor *source = result->t->src[s];
+        if (!source || !overlap(result->t, source)) continue;
+        if (!ggml_are_same_shape(result->t, source) || is_source_after(client, result, source)) return true;
+    }
+    return false;
+}
+
+static bool spoils_an_output(const struct client *client, const tensor *result) {
+    int at = position_of(client, result);
+    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
+        bool is_output = part->t->flags & GGML_TENSOR_FLAG_OUTPUT;
+        if (is_output && position_of(client, part->t) < at && overlap(result, part->t)) return true;
+    }
+    return false;
+}
+
+// Whether a backend that may compute `result` first has asked in vain to keep it apart from the node before it.
+static bool spoils_a_neighbour(const struct client *client, const tensor *result) {
+    int at = position_of(client, result);
+    if (at < 1 || !client->sched) return false;
+    const tensor *before = ggml_graph_node(client->g, at - 1);
+    ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, (tensor *)result);
+    if (backend != ggml_backend_sched_get_tensor_backend(client->sched, (tensor *)before)) return false;
+    if (backend->iface.graph_optimize == NULL || !mock_may_overtake(before, result)) return false;
+    for (int s = 0; s < 2; s++) {
+        if (before->src[s] && overlap(result, before->src[s])) return true;
+    }
+    return overlap(result, before);
+}
+
+// Stock keeps an earlier graph's layout for any that has as many tensors, even if that breaks its own rules.
 void note_stale_layout(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        for (int s = 0; s < 2 && !part->t->view_src; s++) {
-            const tensor *source = part->t->src[s];
-            if (!source || !overlap(part->t, source)) continue;
-            if (!ggml_are_same_shape(part->t, source) || is_source_after(client, part, source))
-                engine.values_spoilt = engine.sizes_spoilt = true;
-        }
+        if (part->t->view_src || part->t->op == GGML_OP_NONE) continue;
+        if (spoils_a_source(client, part) || spoils_an_output(client, part->t) || spoils_a_neighbour(client, part->t))
+            engine.values_spoilt = engine.sizes_spoilt = true;
     }
 }

@@ -9,8 +9,7 @@ static bool does_work(const struct ggml_tensor *node) {
     return !ggml_op_is_empty(node->op) && !ggml_is_empty(node) && (node->flags & GGML_TENSOR_FLAG_COMPUTE);
 }
 
-// Whether `second` may run before `first`, provided that their memory is kept apart.
-static bool independent(const struct ggml_tensor *first, const struct ggml_tensor *second) {
+bool mock_may_overtake(const struct ggml_tensor *first, const struct ggml_tensor *second) {
     if (!does_work(first) || !does_work(second) || first->view_src || second->view_src) return false;
     for (int i = 0; i < GGML_MAX_SRC && second->src[i]; i++) {
         if (second->src[i] == first || second->src[i]->view_src == first) return false;
@@ -23,7 +22,7 @@ void graph_optimize(ggml_backend_t backend UNUSED, struct ggml_cgraph *graph,
     mock_enter(MOCK_OPTIMIZE);
     struct ggml_tensor **nodes = graph->nodes;
     for (int i = 0; i + 1 < graph->n_nodes; i++) {
-        if (!independent(nodes[i], nodes[i + 1])) continue;
+        if (!mock_may_overtake(nodes[i], nodes[i + 1])) continue;
         struct ggml_tensor *first = nodes[i];
         nodes[i] = nodes[i + 1];
         nodes[++i] = first;
@@ -34,7 +33,7 @@ void graph_optimize(ggml_backend_t backend UNUSED, struct ggml_cgraph *graph,
     }
     // Every pair is covered, so that capture_kernels may invert any of them in any slice.
     for (int i = 0; i + 1 < graph->n_nodes; i++) {
-        if (!independent(nodes[i], nodes[i + 1])) continue;
+        if (!mock_may_overtake(nodes[i], nodes[i + 1])) continue;
         params->add_alloc_dep(params->user_data, nodes[i], nodes[i + 1]);
         for (int s = 0; s < GGML_MAX_SRC && nodes[i]->src[s]; s++) {
             params->add_alloc_dep(params->user_data, nodes[i]->src[s], nodes[i + 1]);
@@ -47,7 +46,7 @@ static struct capture capture_kernels(struct device *device, const struct ggml_c
                               NULL};
     for (int i = 0; i < graph->n_nodes; i++) {
         const struct ggml_tensor *node = graph->nodes[i];
-        if (device->options.optimizes && i + 1 < graph->n_nodes && independent(node, graph->nodes[i + 1])) {
+        if (device->options.optimizes && i + 1 < graph->n_nodes && mock_may_overtake(node, graph->nodes[i + 1])) {
             capture.kernels[capture.n_kernels++] = kernel_capture(device, graph->nodes[++i]);
             device->stats.out_of_order++;
         }

@@ -127,7 +127,7 @@ impl GraphAllocator {
         let wishes = |numbering: &Numbering| {
             let mut pinned: Vec<_> = pins.iter().filter_map(|&tensor| numbering.id(tensor)).collect();
             pinned.sort_unstable();
-            Wishes { pinned, assigned: Vec::new() }
+            Wishes { pinned, ..Wishes::default() }
         };
         let mut snapshot = Snapshot::new(numbering, graph, &workspace.owned);
         let wished = wishes(snapshot.numbering);

@@ -189,7 +189,7 @@ impl Workspace {
     pub fn lifetimes(&self, graph: &Graph, routing: &Routing, schedule: &Schedule, tensors: &[Tensor]) -> Lifetimes {
         let pads: Vec<bool> = self.arenas.iter().map(|arena| arena.buft.pads_tensors()).collect();
         let fuses: Vec<bool> = self.arenas.iter().map(|arena| arena.rules.fuses).collect();
-        lifetimes(graph, routing, schedule, &fuses, self.pipelined, |id, arena| {
+        let lifetimes = lifetimes(graph, routing, schedule, &fuses, self.pipelined, |id, arena| {
             let Arena { buft, rules, .. } = &self.arenas[arena];
             let bytes = if pads[arena] {
                 buft.alloc_size(tensors[id.index()]) as u64
@@ -198,7 +198,13 @@ impl Workspace {
             };
             let slack = rules.alignment - 1;
             (bytes, bytes.saturating_add(slack) & !slack)
-        })
+        });
+        Lifetimes { spares_results: lifetimes.spares_results && self.tight != Choice::On, ..lifetimes }
+    }
+
+    /// By arena and item: the results that would outlast the graph in a new layout of stock's.
+    pub fn lasting_results(&self, lifetimes: &Rc<Lifetimes>) -> Vec<Vec<bool>> {
+        self.reservations.borrow().lasting_results(lifetimes)
     }
 
     /// Addresses for each arena's items, inside the present buffers if that can be done. `None` if those of `known`, an

@@ -1,11 +1,18 @@
-//! What Ferry knows of llama.cpp's copy callback, as read in its source.
+//! What Ferry knows of llama.cpp's graphs and copy callback, as read in its source.
 
-use super::raw::TYPE_I32;
+use super::raw::{FLAG_INPUT, TYPE_I32};
 use super::{Tensor, process};
 use std::ffi::{CStr, c_void};
 
 const COPY_CALLBACK: &CStr =
     c"_ZN13llama_context18sched_copy_expertsEP12ggml_backendPK11ggml_tensorPS2_P11ggml_cgraphPv";
+
+/// Whether a graph with these leafs chooses between tokens and embeddings, as llama.cpp's do.
+pub fn is_graph(leafs: &[Tensor]) -> bool {
+    let inputs = || leafs.iter().filter(|leaf| leaf.peek(|raw| raw.flags & FLAG_INPUT != 0));
+    let has = |wanted: &str| inputs().any(|input| input.with_name(|name| name == wanted.as_bytes()));
+    has("inp_tokens") && has("inp_embd")
+}
 
 /// False also where llama.cpp is linked into the program.
 pub fn is_copy_callback(function: *const c_void) -> bool {

@@ -2,14 +2,14 @@
 //!
 //! Programs come to rely on them without knowing: an input that is set once and computed with often is right only while
 //! no result lands on it. So stock's layout is the default, and the measure of any other: that must be smaller, and
-//! must leave every input intact that stock's does.
+//! must leave every input and result intact that stock's does.
 //!
 //! Stock keeps its last layout for as long as the next graph fits its [outline](super::outline).
 
 use super::devices::ArenaId;
-use super::lifetimes::{Content, FOREVER, Item, ItemId, Lifetimes, Spare};
+use super::lifetimes::{Content, FOREVER, Item, ItemId, Lifetimes, Spare, keeping};
 use super::pack::{Layout, Rules, STOCK_CHUNKS, Spot, in_birth_order};
-use super::ranges::Extent;
+use super::ranges::{Extent, Space, Span, TickMap};
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -92,6 +92,21 @@ impl Packing {
         landings
     }
 
+    /// By item: whether it is a node's result that no later item lands on, so that a caller may read it without having
+    /// flagged it. That is judged at the sizes that the layout is for, where a program must be right too.
+    pub fn lasting_results(&self) -> Vec<bool> {
+        let (mut lasts, mut later) = (vec![false; self.items.len()], TickMap::default());
+        for (at, item) in self.items.iter().enumerate().rev().filter(|(_, item)| item.size > 0) {
+            let Spot { chunk, offset } = self.layout.spots[at];
+            let bytes = Span::new(Space(chunk.into()), offset, item.bytes);
+            lasts[at] = item.content == Content::Result && !item.multiplied && later.latest(bytes) == 0;
+            if !matches!(item.content, Content::Nothing(_)) {
+                later.set(bytes, 1);
+            }
+        }
+        lasts
+    }
+
     /// Whether `items`, which it covers, would keep every input that they keep in `stock`. Nor may an output lie on an
     /// input here alone, since the caller may write the next inputs before it reads the outputs.
     pub fn spares_inputs_of(&self, stock: &Self, items: &[Item]) -> bool {
@@ -121,12 +136,13 @@ impl Baseline {
     pub fn new(lifetimes: &Rc<Lifetimes>, rules: impl Iterator<Item = Rules>, pipelined: bool) -> Self {
         let lay_out = |(arena, rules): (ArenaId, Rules)| {
             let items = &lifetimes.items[arena];
+            let items = keeping(items, |at| items[at].is_lucky);
             let (items, layout, extents) = if pipelined {
-                in_a_pipeline(items, lifetimes.spares.iter().filter(|spare| spare.arena == arena), rules)
+                in_a_pipeline(&items, lifetimes.spares.iter().filter(|spare| spare.arena == arena), rules)
             } else {
-                let layout = in_birth_order(items, rules, STOCK_CHUNKS);
+                let layout = in_birth_order(&items, rules, STOCK_CHUNKS);
                 let extents = layout.extents.clone();
-                (items.clone(), layout, extents)
+                (items, layout, extents)
             };
             (Packing::new(items, layout), extents)
         };

@@ -149,6 +149,9 @@ pub struct Wishes {
     pub assigned: Vec<(TensorId, BackendId)>,
     /// Tensors whose root is neither freed nor reused in place.
     pub pinned: Vec<TensorId>,
+    /// The caller is known to count on nothing that stock spares by chance: it reads only outputs, and writes only the
+    /// inputs of branches that are taken.
+    pub is_strict: bool,
 }
 
 pub fn ids(range: Range<usize>) -> impl DoubleEndedIterator<Item = TensorId> + ExactSizeIterator + Clone {

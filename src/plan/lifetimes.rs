@@ -11,6 +11,8 @@ use super::fusion::{self, Pair};
 use super::graph::{Graph, TensorId};
 use super::outline::Outline;
 use super::routing::{Route, Routing};
+use crate::ggml::raw::MAX_SRC;
+use rustc_hash::FxHashMap;
 
 pub type Time = u32;
 /// The death of a tensor that outlives the graph.
@@ -49,6 +51,8 @@ pub struct Item {
     pub multiplied: bool,
     /// An input that no node reads, and that is no output.
     pub is_unread: bool,
+    /// A result that outlasts the graph by chance, in a layout of stock's that has other arenas.
+    pub is_lucky: bool,
 }
 
 impl Item {
@@ -81,6 +85,8 @@ pub struct Lifetimes {
     pub outline: Outline,
     /// Some node could have taken over a source in another arena.
     pub has_foreign_parents: bool,
+    /// The caller may read [results that last](super::baseline::Packing::lasting_results) in stock's layout.
+    pub spares_results: bool,
 }
 
 /// `size_of` gives the bytes that a tensor asks for in an arena, and those that it takes there. `fuses` says for each
@@ -104,6 +110,7 @@ pub fn lifetimes(
         items: vec![Vec::new(); fuses.len()],
         item_of: vec![None; routing.homes.len()],
         outline: Outline::with_capacity(graph.sources.len() + graph.n_nodes + 2 * routing.copies.len()),
+        spares_results: !graph.wishes.is_strict,
         ..Lifetimes::default()
     };
     let mut tracker = Tracker { graph, routing, size_of, lives, now: 0 };
@@ -159,14 +166,17 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             self.touch(id);
         }
 
-        let mut time_of = vec![0; graph.tensors.len()];
+        let mut kept_until: FxHashMap<TensorId, Vec<TensorId>> = FxHashMap::default();
+        for &(tensor, until) in &schedule.keep_until {
+            let kept = kept_until.entry(routing.original(graph, until)).or_default();
+            kept.extend(Some(tensor).filter(|tensor| !kept.contains(tensor)));
+        }
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
             self.now += 1;
             self.touch_copies(traffic.inbound.clone(), traffic.moves_in_order);
             for &node in &schedule.order[split.nodes.clone()] {
                 // Every other time is left free, for what must outlive a node.
                 self.now += 2;
-                time_of[node] = self.now;
                 for (source, &operand) in
                     graph.sources[graph.edges(node)].iter().zip(&routing.operands[graph.edges(node)])
                 {
@@ -175,12 +185,21 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
                 }
                 let bytes = self.touch(traffic.runs(node));
                 self.lives.outline.result(bytes);
+                kept_until.get(&node).into_iter().for_each(|kept| self.keep_past_node(kept));
             }
             self.now += 2;
             self.touch_copies(traffic.outbound.clone(), false);
         }
-        for &(tensor, until) in &schedule.keep_until {
-            self.touch_until(tensor, time_of[routing.original(graph, until)] + 1);
+    }
+
+    /// Stock keeps tensors alive by adding nodes that have them as sources.
+    fn keep_past_node(&mut self, kept: &[TensorId]) {
+        for sources in kept.chunks(MAX_SRC) {
+            for (slot, &tensor) in (0..).zip(sources) {
+                let bytes = self.touch_until(tensor, self.now + 1);
+                self.lives.outline.source(slot, bytes);
+            }
+            self.lives.outline.result(None);
         }
     }
 
@@ -216,11 +235,9 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         let mut read = vec![false; graph.tensors.len()];
         // By root: whether a node that is computed reads or writes it, or the caller has asked for it.
         let mut used = vec![false; graph.tensors.len()];
-        let mut has_branches = false;
         for node in graph.nodes() {
             let shape = graph.shape(node);
             let taken = shape.computed || shape.op.none;
-            has_branches |= !taken;
             used[graph.root(node)] |= taken;
             for source in graph.sources_of(node).filter(|&source| source != node) {
                 read[source] = true;
@@ -235,9 +252,8 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         for id in graph.ids() {
             let (shape, root) = (graph.shape(id), graph.root(id));
             let asked_for = shape.output || (pipelined && shape.input);
-            // A branch that is not taken may be a bare input, as llama.cpp's embeddings are. No flag tells it from an
-            // input that is merely unread.
-            used[root] |= asked_for || (root == id && shape.op.none && !(has_branches && shape.input));
+            // A branch that is not taken may be a bare input, as llama.cpp's embeddings are.
+            used[root] |= asked_for || (root == id && shape.op.none && !(graph.wishes.is_strict && shape.input));
             // Stock does not count a view that is a leaf, and so never sees the end of its root.
             if asked_for || !read[id] || (root != id && shape.op.none) {
                 survivors.push(id);
@@ -296,4 +312,14 @@ pub fn sparing_inputs(items: &[Item]) -> Vec<Item> {
         kept.push(Item { death: if is_kept { FOREVER } else { item.needed_until() }, parents, ..item });
     }
     kept
+}
+
+/// The items, with those that are `chosen` kept to the end.
+pub fn keeping(items: &[Item], chosen: impl Fn(usize) -> bool) -> Vec<Item> {
+    let keep = |(at, &item): (usize, &Item)| Item {
+        death: if chosen(at) { FOREVER } else { item.death },
+        parents: item.parents.map(|parent| parent.filter(|parent| !chosen(parent.index()))),
+        ..item
+    };
+    items.iter().enumerate().map(keep).collect()
 }

@@ -1,8 +1,8 @@
 //! All that stock looks at before it gives a graph the layout of an earlier one.
 //!
-//! Stock lists the nodes in the order in which they run, with two more for each copy. It remembers the size of each
-//! one's result and of each of its sources, by position alone. So swapping two sources can make it plan anew although
-//! every tensor would fit.
+//! Stock lists the nodes in the order in which they run, with two more for each copy, and more for what a backend
+//! wants kept. It remembers the size of each one's result and of each of its sources, by position alone. So swapping two
+//! sources can make it plan anew although every tensor would fit.
 
 /// Above every index of a node's `src`.
 const RESULT: u8 = u8::MAX;
@@ -49,12 +49,13 @@ impl Outline {
         self.result(to);
     }
 
-    /// Whether each demand of `other` finds as many bytes in the same place here.
+    /// Whether `other` has as many nodes, and each of its demands finds as many bytes in the same place here.
     pub fn has_room_for(&self, other: &Self) -> bool {
         let mut ours = self.demands.iter();
-        other.demands.iter().all(|theirs| {
-            let counterpart = ours.find(|ours| ours.place >= theirs.place);
-            counterpart.is_some_and(|ours| ours.place == theirs.place && ours.bytes >= theirs.bytes)
-        })
+        self.nodes == other.nodes
+            && other.demands.iter().all(|theirs| {
+                let counterpart = ours.find(|ours| ours.place >= theirs.place);
+                counterpart.is_some_and(|ours| ours.place == theirs.place && ours.bytes >= theirs.bytes)
+            })
     }
 }

@@ -5,15 +5,18 @@
 //! takes its addresses, whatever other graphs ran in between.
 //!
 //! Three things come before a promise, all from the [baseline](super::baseline): no arena is made larger than stock's,
-//! no input is overwritten that stock would spare, and kernels [fuse](super::fusion) as they do on stock.
+//! nothing is overwritten that stock would spare, and kernels [fuse](super::fusion) as they do on stock.
 
 use super::baseline::{Baseline, Packing};
 use super::devices::ArenaId;
-use super::fusion::{self, Pair};
-use super::lifetimes::{Item, Lifetimes, sparing_inputs};
+use super::fusion;
+use super::lifetimes::{Item, Lifetimes, keeping, sparing_inputs};
 use super::pack::{Layout, MAX_CHUNKS, Rules, STOCK_CHUNKS, fits, in_birth_order, total};
 use super::search::tighter;
+use rustc_hash::FxHasher;
+use std::cell::LazyCell;
 use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 /// How many reserved shapes an arena remembers.
@@ -78,6 +81,15 @@ impl Reservations {
         (0..self.arenas.len()).map(ArenaId::new).all(|id| self.suffice(id, arrangement, &chunks(id)))
     }
 
+    /// By arena and item: the results that would outlast the graph in a new layout of stock's.
+    pub fn lasting_results(&self, lifetimes: &Rc<Lifetimes>) -> Vec<Vec<bool>> {
+        self.baseline(lifetimes).packings.iter().map(|packing| packing.lasting_results()).collect()
+    }
+
+    fn baseline(&self, lifetimes: &Rc<Lifetimes>) -> Rc<Baseline> {
+        Rc::new(Baseline::new(lifetimes, self.arenas.iter().map(|arena| arena.rules), self.pipelined))
+    }
+
     /// Whether stock would go on with the last graph's layout for these items.
     pub fn keeps_layout_for(&self, lifetimes: &Lifetimes) -> bool {
         self.last.as_ref().is_some_and(|last| last.baseline.serves(lifetimes))
@@ -96,9 +108,8 @@ impl Reservations {
         let kept = self.last.as_ref().filter(|_| intent == Intent::Run);
         let kept = kept.filter(|last| was(&last.baseline) || last.baseline.serves(lifetimes));
         let own = known.filter(|known| Rc::ptr_eq(&known.baseline.lifetimes, lifetimes));
-        let baseline = kept.or(own).map(|arrangement| arrangement.baseline.clone()).unwrap_or_else(|| {
-            Rc::new(Baseline::new(lifetimes, self.arenas.iter().map(|arena| arena.rules), self.pipelined))
-        });
+        let baseline =
+            kept.or(own).map_or_else(|| self.baseline(lifetimes), |arrangement| arrangement.baseline.clone());
         if was(&baseline) && known.is_some_and(|known| self.all_suffice(known, &chunks)) {
             return None;
         }
@@ -108,14 +119,7 @@ impl Reservations {
             let room =
                 [chunks(id), arena.floor.clone()].into_iter().find(|room| !room.is_empty() && total(room) <= most);
             let room = room.unwrap_or_default();
-            arena.arrange(
-                (&lifetimes.items[id], &lifetimes.fused[id]),
-                &baseline.packings[id],
-                last,
-                &room,
-                intent,
-                self.pipelined,
-            )
+            arena.arrange((lifetimes, id), &baseline.packings[id], last, &room, intent, self.pipelined)
         };
         Some(Arrangement { packings: (0..=u8::MAX).map(ArenaId).zip(&self.arenas).map(arrange).collect(), baseline })
     }
@@ -154,7 +158,7 @@ impl Reservations {
             if !fits(&arena.floor, &chunks(id)) {
                 arena.floor.clear();
             }
-            arena.remember(&arrangement.packings[id], intent);
+            arena.remember(&arrangement.packings[id], &arrangement.baseline.lifetimes.items[id], intent);
         }
         self.last = Some(arrangement.clone());
     }
@@ -168,8 +172,21 @@ struct Reservation {
     stock_chunks: Vec<u64>,
     /// The backend has refused a chunk above its limit.
     must_spread: bool,
-    promises: VecDeque<Rc<Packing>>,
-    recent: VecDeque<Rc<Packing>>,
+    promises: VecDeque<Known>,
+    recent: VecDeque<Known>,
+}
+
+/// A layout that was used, with the [`timing`] of the items that it was used for.
+struct Known {
+    packing: Rc<Packing>,
+    timing: u64,
+}
+
+/// A hash that graphs of one shape share, whatever their sizes.
+fn timing(items: &[Item]) -> u64 {
+    let mut hasher = FxHasher::default();
+    items.iter().for_each(|item| (item.birth, item.death).hash(&mut hasher));
+    hasher.finish()
 }
 
 impl Reservation {
@@ -190,13 +207,14 @@ impl Reservation {
     /// `last` is the packing of the graph before, if stock would keep its addresses.
     fn arrange(
         &self,
-        (items, fused): (&[Item], &[Pair]),
+        (lifetimes, id): (&Lifetimes, ArenaId),
         stock: &Rc<Packing>,
         last: Option<&Rc<Packing>>,
         room: &[u64],
         intent: Intent,
         pipelined: bool,
     ) -> Rc<Packing> {
+        let (items, fused) = (&lifetimes.items[id], &lifetimes.fused[id]);
         let fuses_alike = |layout: &Layout| fusion::is_alike(fused, items, layout, &stock.layout);
         let serves = |packing: &Packing| {
             packing.covers(items) && packing.spares_inputs_of(stock, items) && fuses_alike(&packing.layout)
@@ -204,8 +222,15 @@ impl Reservation {
         let usable = |packing: &&Rc<Packing>| {
             fits(&packing.layout.extents, room) && (Rc::ptr_eq(packing, stock) || serves(packing))
         };
+        let lasts = LazyCell::new(|| stock.lasting_results());
+        // A layout for the same shape spares what lasts at that layout's sizes.
+        let spares_results = |known: &&Known| {
+            let spares = |ours: Vec<bool>| lasts.iter().zip(ours).all(|(&theirs, ours)| ours || !theirs);
+            !lifetimes.spares_results || known.timing == timing(items) || spares(known.packing.lasting_results())
+        };
         let others = self.promises.iter().chain(&self.recent).filter(|_| self.rules.min_saving.is_some());
-        if let Some(known) = last.into_iter().chain([stock]).chain(others).find(usable) {
+        let others = others.filter(|known| usable(&&known.packing)).filter(spares_results).map(|known| &known.packing);
+        if let Some(known) = last.into_iter().chain([stock]).filter(usable).chain(others).next() {
             return known.clone();
         }
         // Stock may have kept the addresses of a much larger graph, and no other layout may fuse as they do.
@@ -223,7 +248,7 @@ impl Reservation {
             Some(saving) if (pipelined || searches) && saving <= stock.layout.total() => stock.layout.total() - saving,
             _ => return stock.clone(),
         };
-        let mut items = sparing_inputs(items);
+        let mut items = sparing_inputs(&keeping(items, |at| lifetimes.spares_results && lasts[at]));
         fusion::keep_apart(fused, &mut items);
         let is_allowed = |layout: &Layout| (oversized && self.must_spread) || fuses_alike(layout);
         let plain = (oversized || pipelined).then(|| in_birth_order(&items, self.rules, MAX_CHUNKS).largest_first());
@@ -235,8 +260,8 @@ impl Reservation {
         searched.or(plain).map_or_else(|| stock.clone(), |layout| Packing::new(items, layout))
     }
 
-    fn remember(&mut self, packing: &Rc<Packing>, intent: Intent) {
-        let among = |list: &VecDeque<Rc<Packing>>| list.iter().any(|other| Rc::ptr_eq(other, packing));
+    fn remember(&mut self, packing: &Rc<Packing>, items: &[Item], intent: Intent) {
+        let among = |list: &VecDeque<Known>| list.iter().any(|other| Rc::ptr_eq(&other.packing, packing));
         if intent == Intent::Reserve {
             self.floor = larger(&packing.layout.extents, &self.floor);
         }
@@ -247,8 +272,9 @@ impl Reservation {
             Intent::Run => (&mut self.recent, MAX_RECENT),
             Intent::Reserve => (&mut self.promises, MAX_PROMISES),
         };
-        list.retain(|older| !packing.covers(&older.items));
-        list.push_front(packing.clone());
+        let timing = timing(items);
+        list.retain(|older| older.timing != timing || !packing.covers(&older.packing.items));
+        list.push_front(Known { packing: packing.clone(), timing });
         list.truncate(most);
     }
 }

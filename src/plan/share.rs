@@ -50,6 +50,13 @@ pub fn makes_a_difference(devices: &Devices, lifetimes: &Lifetimes) -> bool {
     lifetimes.has_foreign_parents || (0..devices.arenas.len()).map(ArenaId::new).any(is_merged)
 }
 
+/// Marks the results that last in the layout of the `shared` lifetimes, so that they last when kept `apart` too.
+pub fn note_lucky_results(apart: &mut Lifetimes, shared: &Lifetimes, lasts: &[Vec<bool>]) {
+    for ((arena, item), (home, twin)) in apart.item_of.iter().zip(&shared.item_of).filter_map(|(a, b)| a.zip(*b)) {
+        apart.items[arena][item].is_lucky = lasts[home.index()][twin];
+    }
+}
+
 /// Whoever reads a result where it was meant to be must be able to read it in the other arena too.
 fn may_move(devices: &Devices, from: ArenaId, to: ArenaId) -> bool {
     let readers = |arena: ArenaId| devices.arenas[arena].memory.accepted_by;

@@ -12,6 +12,7 @@ impl Runner<'_> {
     pub fn compute_under_callback(&self, split: SplitId, backend: Backend) -> Outcome {
         // On stock, the split's copies are complete when the callback is first asked.
         self.waiter.backends.queues().for_each(Queue::drain);
+        self.edited_copies.take_hashes(&self.prepared.tensors);
         // The callback may replace or remove itself.
         let eval = |node: &Cell<Tensor>, ask| self.callbacks.eval.get().map(|callback| callback.call(node.get(), ask));
         let mut rest = self.allocated.cut.nodes(split);

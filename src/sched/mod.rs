@@ -14,6 +14,7 @@ mod arranged;
 mod backends;
 pub mod callbacks;
 mod carry;
+mod edited_copies;
 mod eval;
 mod experts;
 mod explain;

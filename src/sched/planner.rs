@@ -12,7 +12,7 @@ use crate::alloc::workspace::{Owned, Workspace};
 use crate::config::Choice;
 use crate::fatal;
 use crate::ggml::raw::RawGraph;
-use crate::ggml::{self, Buffer, Buffers, Numbering, Snapshot, Tensor};
+use crate::ggml::{self, Buffer, Buffers, Numbering, Snapshot, Tensor, llama};
 use crate::plan::devices::BackendId;
 use crate::plan::graph::{Graph, Storage, TensorId, Wishes};
 use crate::plan::routing::Routing;
@@ -148,7 +148,7 @@ impl Planner {
             let known = assignments.iter().filter_map(|(&tensor, wish)| Some((numbering.id(tensor)?, wish.backend)));
             let mut assigned: Vec<_> = known.collect();
             assigned.sort_unstable();
-            Wishes { assigned, pinned: Vec::new() }
+            Wishes { assigned, pinned: Vec::new(), is_strict: llama::is_graph(&numbering.tensors[..numbering.n_leafs]) }
         };
         rewriter.lock().restore_leafs(graph)?;
         let mut snapshot = Snapshot::new(numbering, graph, &lens);

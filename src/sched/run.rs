@@ -2,6 +2,7 @@
 
 use super::allocated::Allocated;
 use super::callbacks::Callbacks;
+use super::edited_copies::EditedCopies;
 use super::prepared::Prepared;
 use super::waiter::Waiter;
 use crate::alloc::workspace::Chunk;
@@ -30,6 +31,7 @@ pub struct Runner<'a> {
     pub slot_index: usize,
     /// The graph has not been searched for edits, so its backends get no uid to trust.
     pub may_be_edited: bool,
+    pub edited_copies: EditedCopies,
     pub status: Cell<Status>,
 }
 
@@ -43,14 +45,13 @@ impl Performer for Runner<'_> {
     }
 
     fn perform(&self, command: Command) -> Outcome {
-        let done_if = |done| if done { Outcome::Done } else { Outcome::Declined };
         match command {
             Command::Record { .. } | Command::Wait { .. } | Command::Await { .. } => {
                 unreachable!("{command:?} is no step")
             }
             Command::Stage(stage) => self.stage(stage),
-            Command::Offer(copy, split) => done_if(self.offer(copy, split)),
-            Command::Copy(copy, route) => done_if(self.copy(copy, route)),
+            Command::Offer(copy, split) => self.unless_edited(copy, true, || self.offer(copy, split)),
+            Command::Copy(copy, route) => self.unless_edited(copy, false, || self.copy(copy, route)),
             Command::Compute(split) => self.compute(split),
         }
     }
@@ -115,6 +116,20 @@ impl Runner<'_> {
         watch::is_on().then(|| from.with_name(|name| in_slot.set_name(&[name])));
         in_slot.point_at(Some(self.slot().buffer), self.slot().at(staged.offset));
         (in_slot, to)
+    }
+
+    /// `make` makes a copy, which it has `offered` to the copy callback or not, or declines.
+    fn unless_edited(&self, id: CopyId, offered: bool, make: impl FnOnce() -> bool) -> Outcome {
+        if self.edited_copies.contains(self.routing().copies[id].to, &self.prepared.tensors) {
+            return Outcome::Done;
+        }
+        if !make() {
+            return Outcome::Declined;
+        }
+        if self.callbacks.eval.get().is_some() {
+            self.edited_copies.note(self.routing(), id, offered);
+        }
+        Outcome::Done
     }
 
     fn copy(&self, id: CopyId, route: Route) -> bool {

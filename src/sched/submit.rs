@@ -6,6 +6,7 @@
 use super::Scheduler;
 use super::allocated::Allocated;
 use super::arranged::{LocatedFor, Variant};
+use super::edited_copies::EditedCopies;
 use super::prepared::{Circumstances, Prepared};
 use super::ring::{self, Need};
 use super::run::Runner;
@@ -264,9 +265,18 @@ impl Scheduler {
             None => prepared.variant.staging.as_ref().map_or(0, |_| choose()),
         };
         let slot = prepared.variant.staging.as_ref().map(|_| slots.chunks[index]);
-        let (callbacks, bounce, status) = (&self.callbacks, &self.bounce, Cell::new(STATUS_SUCCESS));
-        let runner =
-            Runner { waiter, callbacks, allocated, prepared, bounce, slot, slot_index: index, may_be_edited, status };
+        let runner = Runner {
+            waiter,
+            callbacks: &self.callbacks,
+            allocated,
+            prepared,
+            bounce: &self.bounce,
+            slot,
+            slot_index: index,
+            may_be_edited,
+            edited_copies: EditedCopies::default(),
+            status: Cell::new(STATUS_SUCCESS),
+        };
         watch::calls::inputs(runner.graph().inputs().map(|id| prepared.tensors[id]));
         let _streamed = prepared.begin(slot);
         let submission = Submission {

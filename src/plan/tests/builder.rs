@@ -45,6 +45,7 @@ pub struct Built {
 #[derive(Clone, Debug, Default)]
 pub struct Builder {
     pub drafts: Vec<Draft>,
+    pub is_strict: bool,
 }
 
 impl Builder {
@@ -84,6 +85,7 @@ impl Builder {
         order.iter().enumerate().for_each(|(index, &handle)| ids[handle] = TensorId::new(index));
         let count = |listed| self.drafts.iter().filter(|draft| draft.listed == listed).count();
         let mut graph = Graph { n_leafs: count(Listed::Leaf), n_nodes: count(Listed::Node), ..Graph::default() };
+        graph.wishes.is_strict = self.is_strict;
         for &handle in &order {
             let (draft, id, first) = (&self.drafts[handle], ids[handle], graph.sources.len() as u32);
             let mut shape = Shape { bytes: draft.shape.bytes * scale, ..draft.shape };

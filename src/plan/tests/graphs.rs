@@ -195,6 +195,7 @@ impl Generator<'_> {
     }
 
     fn add_wishes(&mut self, backends: usize) {
+        self.builder.is_strict = self.one_in(2);
         for handle in 0..self.builder.drafts.len() {
             let assigned = self.one_in(self.assign_rarity).then(|| BackendId::new(self.rng.usize(..backends)));
             let (input, output, pinned) = (self.one_in(30), self.one_in(12), self.one_in(40));

@@ -27,13 +27,20 @@ impl Planner {
         if !share::makes_a_difference(devices, &lifetimes) {
             return (cut.routed().clone(), Rc::new(lifetimes));
         }
-        if !shares {
-            lifetimes.items.iter_mut().for_each(|items| *items = sparing_inputs(items));
-            return (cut.routed().clone(), Rc::new(lifetimes));
+        let as_on_stock = || {
+            let routing = share::shared(graph, devices, routing, schedule);
+            (Rc::new(of(&routing)), routing)
+        };
+        if shares {
+            let (lifetimes, routing) = as_on_stock();
+            return (Rc::new(Routed { routing, ..Routed::clone(cut.routed()) }), lifetimes);
         }
-        let routing = share::shared(graph, devices, routing, schedule);
-        let lifetimes = Rc::new(of(&routing));
-        (Rc::new(Routed { routing, ..Routed::clone(cut.routed()) }), lifetimes)
+        if lifetimes.spares_results {
+            let (shared, _) = as_on_stock();
+            share::note_lucky_results(&mut lifetimes, &shared, &workspace.lasting_results(&shared));
+        }
+        lifetimes.items.iter_mut().for_each(|items| *items = sparing_inputs(items));
+        (cut.routed().clone(), Rc::new(lifetimes))
     }
 
     /// The addresses for a cut graph. They are inside the present buffers if they can be.
