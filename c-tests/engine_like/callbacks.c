@@ -25,8 +25,7 @@ static tensor *subject_of(struct client *client, const struct step *watch, tenso
 // Whether an allocator may have given the subject's memory to `node`, or to one before it.
 static bool is_dead(const struct client *client, enum action action, const tensor *subject, const tensor *node) {
     if (action == READ_INPUT || action == WRITE_INPUT) return !is_read_after(client, subject, node);
-    bool may_run_in_place = node->op == GGML_OP_SCALE || node->op == GGML_OP_ADD || node->op == GGML_OP_MUL;
-    return (action == READ_SOURCE || action == WRITE_SOURCE) && may_run_in_place;
+    return (action == READ_SOURCE || action == WRITE_SOURCE) && may_run_in_place(node);
 }
 
 // A pointer is of no use where the other client may have work queued.

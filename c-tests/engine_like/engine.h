@@ -68,6 +68,9 @@ extern struct engine engine;
 static inline bool is_drawn(enum behaviour behaviour) { return engine.program->drawn & ONLY(behaviour); }
 static inline void performed(enum behaviour behaviour) { engine.record->performed |= ONLY(behaviour); }
 static inline tensor *root_of(tensor *t) { return t->view_src ? t->view_src : t; }
+static inline bool may_run_in_place(const tensor *t) {
+    return t->op == GGML_OP_SCALE || t->op == GGML_OP_ADD || t->op == GGML_OP_MUL;
+}
 static inline bool is_on_host(const tensor *t) { return ggml_backend_buffer_is_host(t->buffer); }
 static inline struct observation *observation(int index) {
     return &engine.record->observations[engine.record->last_step][index];

@@ -186,13 +186,14 @@ static int position_of(const struct client *client, const tensor *t) {
     return at;
 }
 
-// Whether `result` lies on a source that is still needed, or on one of another shape, which only the mock's kernels get
-// right.
+// Whether `result` lies on a source that is still needed, or on one that its op cannot take over, which only the mock's
+// kernels get right.
 static bool spoils_a_source(const struct client *client, const struct part *result) {
     for (int s = 0; s < 2; s++) {
         const tensor *source = result->t->src[s];
         if (!source || !overlap(result->t, source)) continue;
-        if (!ggml_are_same_shape(result->t, source) || is_source_after(client, result, source)) return true;
+        bool may_take_over = may_run_in_place(result->t) && ggml_are_same_shape(result->t, source);
+        if (!may_take_over || is_source_after(client, result, source)) return true;
     }
     return false;
 }

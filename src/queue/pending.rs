@@ -85,6 +85,11 @@ impl Queue {
         self.ledger().last_unfinished().is_some()
     }
 
+    /// Whether the backend may still follow pointers into a graph, even one that is complete.
+    pub fn holds_a_graph(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.graph.get() != NO_GRAPH)
+    }
+
     /// Comes before a scheduler's submission.
     pub fn begin_submission(&self, protected: bool) {
         self.protected.store(protected, Relaxed);

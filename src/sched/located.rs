@@ -79,7 +79,7 @@ pub fn span_of(region: Region, tensors: &[Tensor], chunk_of: impl Fn(Base) -> Ch
 
 impl Scheduler {
     /// Whether the graph can be launched ahead of the search for edits. Nothing is pending that its kernels might have to
-    /// wait for, and its uploads are as planned.
+    /// wait for, no backend points into the graph, and its uploads are as planned.
     pub(super) fn may_search_late(&self, allocated: &Allocated, others_are_busy: bool) -> bool {
         allocated.prepared.borrow().as_deref().is_some_and(Prepared::uploads_stand)
             && self.callbacks.eval.get().is_none()
@@ -87,6 +87,7 @@ impl Scheduler {
             && allocated.settings.protects()
             && !others_are_busy
             && self.backends.are_idle()
+            && !self.backends.queues().any(Queue::holds_a_graph)
     }
 
     /// If the graph was edited, the ledger has the wrong bytes for it, so it is waited for. Its next submission searches
