@@ -218,6 +218,10 @@ impl Workspace {
         self.reservations.borrow().keeps_layout_for(lifetimes)
     }
 
+    pub fn forget_last_layout(&self) {
+        self.reservations.borrow_mut().forget_last_layout();
+    }
+
     /// The addresses that reserving these items would give them in a new workspace.
     pub fn arrange_alone(&self, lifetimes: &Rc<Lifetimes>) -> Arrangement {
         let fresh = self.reservations.borrow().fresh().arrange(lifetimes, None, |_| Vec::new(), Intent::Reserve);

@@ -60,7 +60,7 @@ pub mod hold;
 pub mod ledger;
 pub mod lifetimes;
 pub mod memory;
-mod outline;
+pub mod outline;
 pub mod pack;
 pub mod place;
 pub mod ranges;

@@ -4,6 +4,10 @@
 //! wants kept. It remembers the size of each one's result and of each of its sources, by position alone. So swapping two
 //! sources can make it plan anew although every tensor would fit.
 
+use super::devices::{BackendId, Devices};
+use super::graph::{Graph, TensorId};
+use super::routing::Routing;
+
 /// Above every index of a node's `src`.
 const RESULT: u8 = u8::MAX;
 
@@ -57,5 +61,36 @@ impl Outline {
                 let counterpart = ours.find(|ours| ours.place >= theirs.place);
                 counterpart.is_some_and(|ours| ours.place == theirs.place && ours.bytes >= theirs.bytes)
             })
+    }
+}
+
+/// The kind of memory of each one's backend, for the leafs and the nodes that stock's scheduler lists. It plans anew
+/// when one differs from that of the graph that it split before.
+#[derive(Clone, Default)]
+pub struct Kinds {
+    leafs: Vec<u16>,
+    nodes: Vec<u16>,
+}
+
+impl Kinds {
+    pub fn new(graph: &Graph, devices: &Devices, routing: &Routing) -> Self {
+        let of = |id: TensorId| devices.memory(routing.placement[id].backend).kind;
+        let mut nodes = Vec::with_capacity(graph.n_nodes + 2 * routing.copies.len());
+        for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
+            for copy in routing.copies[traffic.inbound.clone()].iter().filter(|copy| !copy.repeat && !copy.refresh) {
+                nodes.extend([of(copy.from), devices.memory(split.backend).kind]);
+            }
+            nodes.extend(split.ids(graph).map(of));
+        }
+        Self { leafs: graph.ids().take(graph.n_leafs).map(of).collect(), nodes }
+    }
+
+    /// What `earlier` lacks counts as being on the first backend.
+    pub fn differ_from(&self, earlier: &Self, devices: &Devices) -> bool {
+        let first = devices.memory(BackendId(0)).kind;
+        [(&self.leafs, &earlier.leafs), (&self.nodes, &earlier.nodes)].into_iter().any(|(now, before)| {
+            let (common, more) = now.split_at(now.len().min(before.len()));
+            !before.starts_with(common) || more.iter().any(|&kind| kind != first)
+        })
     }
 }

@@ -95,6 +95,11 @@ impl Reservations {
         self.last.as_ref().is_some_and(|last| last.baseline.serves(lifetimes))
     }
 
+    /// Stock will plan the next graph anew, even if it fits the last one's layout.
+    pub fn forget_last_layout(&mut self) {
+        self.last = None;
+    }
+
     /// Addresses for `lifetimes`: inside `chunks` if they can be found, and otherwise in few bytes. `None` if those of
     /// `known`, an earlier result for the same lifetimes, are still right.
     pub fn arrange(

@@ -9,8 +9,9 @@ use crate::alloc::{Error, limits, logged};
 use crate::config::Choice;
 use crate::copy::route;
 use crate::ggml::Graph;
-use crate::plan::devices::{ArenaId, BackendId};
+use crate::plan::devices::ArenaId;
 use crate::plan::lifetimes::Lifetimes;
+use crate::plan::outline::Kinds;
 use crate::plan::reserve::Intent;
 use crate::plan::routing::Transfer;
 use crate::plan::share;
@@ -76,6 +77,10 @@ impl Scheduler {
         Rewriter::revert(&self.planner.borrow().numbering, &cut.routed().edits);
     }
 
+    fn has_moved(&self, previous: Option<&Routed>, routed: &Routed) -> bool {
+        routed.kinds.differ_from(previous.map_or(&Kinds::default(), |previous| &previous.kinds), &self.backends.devices)
+    }
+
     /// Plans `graph` and makes the buffers that it needs.
     fn provide(&self, graph: Graph, intent: Intent) -> Result<(Cut, Rc<Arranged>), Error> {
         let previous = self.last.borrow().clone();
@@ -83,6 +88,9 @@ impl Scheduler {
         loop {
             let in_place = self.in_place();
             let cut = scopeguard::guard(self.cut(graph)?, |cut| self.revert(&cut));
+            if self.has_moved(previous.as_deref(), cut.routed()) {
+                self.workspace.forget_last_layout();
+            }
             let (devices, shares) = (&self.backends.devices, self.shares.get());
             let arranged = self.planner.borrow().arrange(devices, &self.workspace, &cut, shares, intent);
             let could_share = self.could_share(&arranged.memory.lifetimes);
@@ -109,17 +117,8 @@ impl Scheduler {
 
     /// Tells the realloc callback and `GGML_SCHED_DEBUG_REALLOC` that the buffers are too small for a graph.
     fn report_growth(&self, graph: Graph, previous: Option<&Routed>, routed: &Routed) {
-        let kinds = |routed: &Routed| -> Vec<_> {
-            routed.routing.placement.iter().map(|placed| self.backends.devices.memory(placed.backend).kind).collect()
-        };
         let size = |routed: &Routed| (routed.graph.n_nodes, routed.graph.n_leafs, routed.routing.stand_ins.len());
-        // Before the first graph, every tensor counts as being on the first backend.
-        let before = previous
-            .map(kinds)
-            .unwrap_or_default()
-            .into_iter()
-            .chain(std::iter::repeat(self.backends.devices.memory(BackendId(0)).kind));
-        let placement_changed = kinds(routed).into_iter().zip(before).any(|(now, before)| now != before);
+        let placement_changed = self.has_moved(previous, routed);
         let size_changed = previous.map(size) != Some(size(routed));
         if let Some(callback) = self.callbacks.realloc.get() {
             callback.call(self, graph, placement_changed, size_changed);

@@ -15,6 +15,7 @@ use crate::ggml::raw::RawGraph;
 use crate::ggml::{self, Buffer, Buffers, Numbering, Snapshot, Tensor, llama};
 use crate::plan::devices::BackendId;
 use crate::plan::graph::{Graph, Storage, TensorId, Wishes};
+use crate::plan::outline::Kinds;
 use crate::plan::routing::Routing;
 use crate::plan::split::SplitId;
 use crate::plan::{self, Schedule};
@@ -32,6 +33,7 @@ pub struct Routed {
     pub routing: Routing,
     pub edits: Vec<Edit>,
     pub has_offers: bool,
+    pub kinds: Kinds,
 }
 
 /// An entry of the plan cache.
@@ -168,8 +170,8 @@ impl Planner {
         }
         let routing = plan::route(&graph, &backends.devices, in_place, &backends.oracle(&numbering.tensors));
         let routing = routing.map_err(|unsupported| Error::Unsupported(numbering.tensors[unsupported.0]))?;
-        let routed =
-            Routed { edits: rewrite::edits(&graph, &routing), has_offers: routing.has_offers(), graph, routing };
+        let (edits, kinds) = (rewrite::edits(&graph, &routing), Kinds::new(&graph, &backends.devices, &routing));
+        let routed = Routed { edits, has_offers: routing.has_offers(), kinds, graph, routing };
         Ok(cache.insert(Entry { routed: Rc::new(routed), in_place, arranged: RefCell::default() }))
     }
 
