@@ -179,6 +179,16 @@ static void stream_own_input(ggml_backend_t device, ggml_backend_t home) {
 RACE(callers_host_input_read_in_place, "wrong value") { stream_own_input(DEVICE(.reads_host = true), rig.cpu); }
 RACE(callers_host_input_uploaded_late, NULL) { stream_own_input(DISCRETE(), rig.cpu); }
 
+static void stream_unflagged_input(int64_t n) {
+    ggml_backend_t device = DEVICE(.reads_host = true);
+    new_sched();
+    tensor *x = stored(rig.cpu, n, 0);
+    stream(allocated(job_of(x, on(device, times(2, x)), 2)));
+}
+
+RACE(unflagged_host_input_read_in_place, "wrong value") { stream_unflagged_input(WIDTH); }
+RACE(unflagged_host_input_too_large_for_a_slot, "wrong value") { stream_unflagged_input(300 << 10); }
+
 FAULT(blocking_set_of_the_callers_device_input, "wrong value") {
     ggml_backend_t device = DISCRETE();
     stream_own_input(device, device);

@@ -80,6 +80,16 @@ FAULT(copy_made_before_a_write_is_not_reused_after_it, "wrong value") {
     stream(allocated((struct job){GRAPH(before, write, y), x, y, 22}));
 }
 
+// A second place would shift the layout from stock's.
+TEST(copy_keeps_its_place_after_a_write_to_its_source) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    tensor *a = on(rig.cpu, times(2, input("x", WIDTH))), *before = on(device, times(1, a));
+    tensor *write = on(rig.cpu, ggml_scale_inplace(rig.ctx, a, 10)), *y = output(on(device, plus(before, a)));
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, GRAPH(before, write, y)));
+    CHECK(y->src[1] != a && y->src[1] == before->src[0]);
+}
+
 FAULT(write_to_a_host_tensor_waits_for_its_reader, "wrong value") {
     ggml_backend_t device = DEVICE(.reads_host = true), other = DEVICE(.registry = "OTHER");
     tensor *state = stored(rig.cpu, WIDTH, 3);

@@ -1,6 +1,6 @@
 # The engine-like differential test; docs/fuzzing.md describes it. The same objects run a program on Ferry and on stock.
 add_objects(engine-like-objects
-    behaviours.c callbacks.c engine.c graphs.c isolate.c listing.c sizes.c steps.c transfers.c)
+    behaviours.c callbacks.c engine.c exemptions.c graphs.c isolate.c listing.c sizes.c steps.c transfers.c)
 
 add_objects(engine-like-judge generate.c judge.c main.c shrink.c)
 set(stock "${CMAKE_CURRENT_BINARY_DIR}/engine-like-stock")
@@ -78,7 +78,6 @@ add_seed(first_source_in_another_arena 45344)
 add_seed(kept_layout_keeps_its_arenas 303929)
 add_seed(kept_layout_uses_the_second_source 1209 --with window)
 add_seed(borrowed_result_lies_on_an_input 700493 --with window)
-add_seed(refreshed_copy_keeps_its_place 713599 --with window)
 add_seed(queued_copy_after_another_queue 331023)
 add_seed(next_input_spares_an_output 1089613)
 add_seed(kept_layout_overwrites_an_unread_input 1124747)
@@ -86,3 +85,5 @@ add_seed(unread_input_beside_a_branch 1024578)
 add_seed(edit_after_a_wait_for_an_event 2001060)
 add_seed(copy_from_another_backend 2047244)
 add_seed(split_graph_comes_between 4013674 --with split,measure,reserve,input-once,assign)
+add_seed(copy_lands_on_its_source 6001481 --with read-intermediates,host-readers --without callback-stops,stock-packing)
+add_seed(refused_layout_keeps_its_luck 5027911)

@@ -68,7 +68,7 @@ static bool act(struct client *client, int index, tensor *node) {
         read_tensor(client, t, access, index, subjects[watch->action]);
     } else {
         performed(CALLBACK_WRITES);
-        note_callback_write(client, t);
+        note_callback_write(client, part_of(client, node), t);
         write_tensor(client, t, access, watch->detail + engine.program->steps[engine.record->last_step].detail);
     }
     return true;

@@ -67,6 +67,7 @@ extern struct engine engine;
 
 static inline bool is_drawn(enum behaviour behaviour) { return engine.program->drawn & ONLY(behaviour); }
 static inline void performed(enum behaviour behaviour) { engine.record->performed |= ONLY(behaviour); }
+static inline bool reads_host(void) { return engine.record->performed & (ONLY(HOST_READERS) | ONLY(HOST_DEVICE)); }
 static inline tensor *root_of(tensor *t) { return t->view_src ? t->view_src : t; }
 static inline bool may_run_in_place(const tensor *t) {
     return t->op == GGML_OP_SCALE || t->op == GGML_OP_ADD || t->op == GGML_OP_MUL;
@@ -112,9 +113,11 @@ void compute_reference(struct client *client);
 void observe_size(int index, const char *what, const char *owner, size_t bytes);
 void observe_sizes(const struct client *client);
 bool keeps_intermediates(const struct client *client);
+
+// exemptions.c
 void note_stale_layout(const struct client *client);
 void note_spoilt_writes(const struct client *client);
-void note_callback_write(const struct client *client, tensor *t);
+void note_callback_write(const struct client *client, const struct part *writer, tensor *t);
 void note_rewritten_sources(const struct client *client);
 
 // listing.c

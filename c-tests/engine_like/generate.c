@@ -277,9 +277,9 @@ struct program generate(int seed, behaviour_set allowed, behaviour_set forced) {
         if (one_in(&g, common & ONLY(i) ? 2 : rare & ONLY(i) ? 12 : 6)) g.program.drawn |= allowed & ONLY(i);
     }
     if (has(&g, WINDOW)) g.program.drawn |= allowed & (ONLY(OVERLAP) | ONLY(REBUILD) | ONLY(CACHES) | ONLY(ASYNC));
-    // Only stock's layout spares a result that is no output once the graph has done with it, or an earlier compute's.
-    if (has(&g, READ_INTERMEDIATES) || has(&g, CALLBACK_STOPS)) g.program.drawn |= ONLY(STOCK_PACKING);
-    if (has(&g, STOCK_PACKING)) g.program.drawn &= ~ONLY(TIGHT_PACKING);
+    // Only stock's layout spares an earlier compute's results, and Ferry's tightest spares none that is no output.
+    if (has(&g, CALLBACK_STOPS)) g.program.drawn |= ONLY(STOCK_PACKING);
+    if (has(&g, STOCK_PACKING) || has(&g, READ_INTERMEDIATES)) g.program.drawn &= ~ONLY(TIGHT_PACKING);
     draw_setup(&g);
     for (int i = 0; i < N_RECIPES; i++) draw_recipe(&g, &g.program.recipes[i]);
     for (int rounds = 3 + below(&g, 10); rounds > 0 && g.program.n_steps < MAX_STEPS - 24; rounds--) {

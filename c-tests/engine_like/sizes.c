@@ -1,4 +1,4 @@
-// Observes how much memory the library takes, and notes when stock's figures stop being a fair bound.
+// Observes how much memory the library takes.
 #include "engine.h"
 
 // Stock has none of these.
@@ -6,15 +6,13 @@
 #pragma weak ferry_sched_get_stream_size
 #pragma weak ferry_sched_get_window_size
 
-static bool reads_host(void) { return engine.record->performed & (ONLY(HOST_READERS) | ONLY(HOST_DEVICE)); }
-
 // By default Ferry spends up to 256 KiB, more than any graph here has, to keep a device out of the host's buffer.
 static bool may_stay_apart(void) { return reads_host() && !is_drawn(TIGHT_PACKING) && !is_drawn(STOCK_PACKING); }
 
 // Whether Ferry keeps a node that is no output whenever stock does. In a layout that was made for another shape, stock
 // may spare it only because this graph's tensors are smaller.
 bool keeps_intermediates(const struct client *client) {
-    if (is_drawn(WINDOW) || (is_drawn(TIGHT_PACKING) && !is_drawn(STOCK_PACKING)) || engine.sizes_spoilt) return false;
+    if (is_drawn(WINDOW) || engine.sizes_spoilt) return false;
     return !client->had_other_shapes || (is_drawn(STOCK_PACKING) && !is_drawn(HOST_READERS) && !is_drawn(HOST_DEVICE));
 }
 
@@ -74,158 +72,4 @@ void observe_sizes(const struct client *client) {
         observe_size(FIRST_BUFFER_SIZE + i, "buffer of", owner, bytes);
     }
     observe_live_bytes();
-}
-
-static bool writes_through_view(const tensor *t) {
-    return t->view_src && t->op != GGML_OP_VIEW && t->op != GGML_OP_NONE;
-}
-
-static bool writes_a_copy(const struct part *part) {
-    int target = part->t->op == GGML_OP_CPY;
-    return writes_through_view(part->t) && part->t->src[target] != part->sources[target];
-}
-
-// Stock has placed a write to `t` on a backend that should not reach it, whose later nodes then read it there too.
-void note_callback_write(const struct client *client, tensor *t) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        engine.values_spoilt |= writes_a_copy(part) && part->t->view_src == root_of(t);
-    }
-}
-
-static bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
-
-static bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
-    while (++part < client->parts + client->n_parts) {
-        if (reads(part->t, source)) return true;
-    }
-    return false;
-}
-
-// Whether a copy of `root` that was made before the part `write` is still read after it.
-static bool reads_stale_copy(const struct client *client, const struct part *write, const tensor *root) {
-    for (const struct part *before = client->parts; before <= write; before++) {
-        for (int s = 0; s < 2; s++) {
-            if (before->t->src[s] == before->sources[s] || root_of(before->sources[s]) != root) continue;
-            if (is_source_after(client, write, before->t->src[s])) return true;
-        }
-    }
-    return false;
-}
-
-static bool is_copied(const struct client *client, const tensor *t) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        for (int s = 0; s < 2; s++) {
-            if (part->sources[s] == t && part->t->src[s] != t) return true;
-        }
-    }
-    return false;
-}
-
-// Whether `view` is of an unflagged leaf that no kernel has read before it. Stock then places the two separately.
-static bool is_placed_before_root(const struct client *client, const tensor *view) {
-    const tensor *root = view->view_src;
-    bool is_plain = false;
-    for (const struct part *part = client->parts; root && part->t != view; part++) {
-        is_plain |= part->t == root && root->op == GGML_OP_NONE && !(root->flags & GGML_TENSOR_FLAG_INPUT);
-        if (part->t->op != GGML_OP_VIEW && (part->sources[0] == root || part->sources[1] == root)) return false;
-    }
-    return is_plain;
-}
-
-// Stock judges such a view by its own backend, and so may omit a copy that a kernel needs. Only an allocated graph
-// shows whether it has.
-static bool may_lack_copy(const struct client *client, const struct part *part) {
-    for (int s = 0; s < 2 && client->sched && part->t->op != GGML_OP_VIEW; s++) {
-        const tensor *source = part->sources[s];
-        if (!source || !is_placed_before_root(client, source)) continue;
-        if (client->state != ALLOCATED) return true;
-        ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, part->t);
-        if (part->t->src[s] == source && !ggml_backend_supports_buft(backend, source->buffer->buft)) return true;
-    }
-    return false;
-}
-
-#define RELY_ON_LAYOUT                                                                                                 \
-    (ONLY(INPUT_ONCE) | ONLY(CARRIED_INPUTS) | ONLY(READ_INPUTS) | ONLY(LATE_READS) | ONLY(CALLBACK_STOPS))
-
-// Stock loses a write to a tensor that it has copied. Getting that right takes other copies, and so another layout.
-void note_spoilt_writes(const struct client *client) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        engine.sizes_spoilt |= !engine.run->is_reference && may_lack_copy(client, part);
-        if (!writes_through_view(part->t)) continue;
-        bool is_lost = writes_a_copy(part);
-        engine.sizes_spoilt |= is_lost;
-        engine.values_spoilt |= is_lost && engine.program->drawn & RELY_ON_LAYOUT;
-        // Stock judges such a result by its node's backend, not by where its bytes are, and so plans another graph.
-        engine.sizes_spoilt |= reads_host() && is_copied(client, part->t);
-        bool is_stale = reads_stale_copy(client, part, part->t->view_src);
-        engine.sizes_spoilt |= is_stale;
-        // After a stop, a write that the reader misses passes for one that was skipped.
-        engine.values_spoilt |= is_stale && is_drawn(CALLBACK_STOPS);
-    }
-}
-
-// When stock splits a graph again it takes its earlier copies for the sources, and so plans another graph, whose
-// values are right only by chance.
-void note_rewritten_sources(const struct client *client) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        engine.values_spoilt |= part->t->src[0] != part->sources[0] || part->t->src[1] != part->sources[1];
-    }
-    engine.sizes_spoilt |= engine.values_spoilt;
-}
-
-static bool overlap(const tensor *a, const tensor *b) {
-    const char *start = a->data, *other = b->data;
-    return a->buffer == b->buffer && start < other + ggml_nbytes(b) && other < start + ggml_nbytes(a);
-}
-
-// In the order in which the nodes run. A leaf comes before them all.
-static int position_of(const struct client *client, const tensor *t) {
-    int at = ggml_graph_n_nodes(client->g) - 1;
-    while (at >= 0 && ggml_graph_node(client->g, at) != t) at--;
-    return at;
-}
-
-// Whether `result` lies on a source that is still needed, or on one that its op cannot take over, which only the mock's
-// kernels get right.
-static bool spoils_a_source(const struct client *client, const struct part *result) {
-    for (int s = 0; s < 2; s++) {
-        const tensor *source = result->t->src[s];
-        if (!source || !overlap(result->t, source)) continue;
-        bool may_take_over = may_run_in_place(result->t) && ggml_are_same_shape(result->t, source);
-        if (!may_take_over || is_source_after(client, result, source)) return true;
-    }
-    return false;
-}
-
-static bool spoils_an_output(const struct client *client, const tensor *result) {
-    int at = position_of(client, result);
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        bool is_output = part->t->flags & GGML_TENSOR_FLAG_OUTPUT;
-        if (is_output && position_of(client, part->t) < at && overlap(result, part->t)) return true;
-    }
-    return false;
-}
-
-// Whether a backend that may compute `result` first has asked in vain to keep it apart from the node before it.
-static bool spoils_a_neighbour(const struct client *client, const tensor *result) {
-    int at = position_of(client, result);
-    if (at < 1 || !client->sched) return false;
-    const tensor *before = ggml_graph_node(client->g, at - 1);
-    ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, (tensor *)result);
-    if (backend != ggml_backend_sched_get_tensor_backend(client->sched, (tensor *)before)) return false;
-    if (backend->iface.graph_optimize == NULL || !mock_may_overtake(before, result)) return false;
-    for (int s = 0; s < 2; s++) {
-        if (before->src[s] && overlap(result, before->src[s])) return true;
-    }
-    return overlap(result, before);
-}
-
-// Stock keeps an earlier graph's layout for any that has as many tensors, even if that breaks its own rules.
-void note_stale_layout(const struct client *client) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        if (part->t->view_src || part->t->op == GGML_OP_NONE) continue;
-        if (spoils_a_source(client, part) || spoils_an_output(client, part->t) || spoils_a_neighbour(client, part->t))
-            engine.values_spoilt = engine.sizes_spoilt = true;
-    }
 }

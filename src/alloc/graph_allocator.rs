@@ -72,6 +72,8 @@ struct Graphs {
     reserved: FxHashMap<(usize, usize), Rc<[ArenaId]>>,
     /// The graph in the numbering, if it was allocated.
     allocated: Option<Rc<Entry>>,
+    /// The last graph that was given addresses.
+    last: Option<Rc<Entry>>,
 }
 
 impl GraphAllocator {
@@ -146,6 +148,21 @@ impl GraphAllocator {
         })
     }
 
+    /// A result's arena depends on the source that it takes over. If stock keeps the last graph's layout, it also keeps
+    /// that graph's choices.
+    fn like_last(&self, entry: &Entry) -> Option<Rc<Entry>> {
+        let Graphs { numbering, last, .. } = &*self.graphs.borrow();
+        let (own, homes) = (&entry.routing.homes, &last.as_ref()?.routing.homes);
+        if own == homes || !own.iter().map(Option::is_some).eq(homes.iter().map(Option::is_some)) {
+            return None;
+        }
+        let (graph, routing) = (entry.graph.clone(), Routing { homes: homes.clone(), ..entry.routing.clone() });
+        let lifetimes =
+            Rc::new(self.workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), &numbering.tensors));
+        let like = Entry { graph, arenas: entry.arenas.clone(), routing, lifetimes, memory: RefCell::default() };
+        self.workspace.keeps_layout_for(&like.lifetimes).then(|| Rc::new(like))
+    }
+
     /// The entry's addresses: those that it had, if they are still right.
     fn memory(&self, entry: &Entry, intent: Intent) -> Rc<MemoryMap> {
         let known = entry.memory.take();
@@ -158,10 +175,11 @@ impl GraphAllocator {
     }
 
     /// The same, in buffers that exist.
-    fn provide(&self, entry: &Entry, intent: Intent) -> Result<Rc<MemoryMap>, Error> {
+    fn provide(&self, entry: &Rc<Entry>, intent: Intent) -> Result<Rc<MemoryMap>, Error> {
         loop {
             let memory = self.memory(entry, intent);
             if self.workspace.commit(&memory.arrangement, intent)? {
+                self.graphs.borrow_mut().last = Some(entry.clone());
                 return Ok(memory);
             }
         }
@@ -215,7 +233,7 @@ impl GraphAllocator {
             true => Some(self.arenas(graph, BufferIds::default())),
             false => self.graphs.borrow().reserved.get(&(graph.leafs().len(), graph.nodes().len())).cloned(),
         };
-        let entry = arenas.map(|arenas| self.entry(graph, arenas));
+        let entry = arenas.map(|arenas| self.entry(graph, arenas)).map(|own| self.like_last(&own).unwrap_or(own));
         let fits = |entry: &Rc<Entry>| self.workspace.fits(&self.memory(entry, Intent::Run).arrangement);
         let Some(entry) = entry.filter(|entry| automatic || fits(entry)) else {
             debug!("a graph allocator with several buffers needs ggml_gallocr_reserve_n for this graph");

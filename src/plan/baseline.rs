@@ -100,7 +100,9 @@ impl Packing {
             let Spot { chunk, offset } = self.layout.spots[at];
             let bytes = Span::new(Space(chunk.into()), offset, item.bytes);
             lasts[at] = item.content == Content::Result && !item.multiplied && later.latest(bytes) == 0;
-            if !matches!(item.content, Content::Nothing(_)) {
+            let lies_on_its_source =
+                item.copy_of.is_some_and(|source| self.layout.spots[source] == self.layout.spots[at]);
+            if !lies_on_its_source && !matches!(item.content, Content::Nothing(_)) {
                 later.set(bytes, 1);
             }
         }
@@ -150,17 +152,35 @@ impl Baseline {
         Self { lifetimes: lifetimes.clone(), packings, extents }
     }
 
-    /// Whether stock would go on with this layout for another graph, and be right to.
-    pub fn serves(&self, lifetimes: &Lifetimes) -> bool {
-        let arenas = || self.packings.iter().zip(&lifetimes.items);
+    /// Whether stock would go on with this layout for another graph.
+    pub fn has_room_for(&self, lifetimes: &Lifetimes) -> bool {
         let has_room = |(packing, items): (&Rc<Packing>, &Vec<Item>)| {
             packing.items.len() == items.len()
                 && packing.items.iter().zip(items).all(|(ours, theirs)| theirs.bytes <= ours.bytes)
         };
         self.lifetimes.counts == lifetimes.counts
-            && arenas().all(has_room)
+            && self.packings.iter().zip(&lifetimes.items).all(has_room)
             && self.lifetimes.outline.has_room_for(&lifetimes.outline)
-            && arenas().all(|(packing, items)| packing.covers(items) || packing.keeps_apart(items))
+    }
+
+    /// Whether it would, and be right to.
+    pub fn serves(&self, lifetimes: &Lifetimes) -> bool {
+        let is_right =
+            |(packing, items): (&Rc<Packing>, &Vec<Item>)| packing.covers(items) || packing.keeps_apart(items);
+        self.has_room_for(lifetimes) && self.packings.iter().zip(&lifetimes.items).all(is_right)
+    }
+
+    /// For a graph that stock would wrongly give this layout: its lifetimes, with what it would spare there as lucky.
+    pub fn with_its_luck(&self, lifetimes: &Lifetimes) -> Lifetimes {
+        let mut lifetimes = lifetimes.clone();
+        for (packing, items) in self.packings.iter().zip(&mut lifetimes.items) {
+            let lost: FxHashSet<_> = packing.landings(items).into_iter().map(|(input, _)| input).collect();
+            for (at, (item, lasts)) in items.iter_mut().zip(packing.lasting_results()).enumerate() {
+                let is_spared_input = item.content == Content::Given && !lost.contains(&at);
+                item.is_lucky |= is_spared_input || (lasts && lifetimes.spares_results);
+            }
+        }
+        lifetimes
     }
 }
 

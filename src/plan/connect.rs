@@ -40,8 +40,6 @@ pub fn connect(
     router.routing.split_ids().for_each(|split| router.connect_split(split));
     let mut routing = router.routing;
     routing.note_moves(graph);
-    let borrowed = routing.host_reads.iter().filter(|read| graph.storage(graph.root(read.source)).is_borrowed());
-    routing.volatile.extend(borrowed.map(|read| read.source));
     for input in graph.ids().filter(|&id| graph.shape(id).input) {
         if devices.pipelined && input.index() < graph.n_leafs && !graph.needs_bytes(input) {
             routing.spares.push((input, devices.backends[routing.placement[input].backend].input_arena));
@@ -264,6 +262,9 @@ impl Router<'_> {
             && self.devices.queue(backend).is_some_and(|queue| self.survey.awaited[queue] < Some(split))
             && self.is_volatile(source, memory.accepted_by.has(backend));
         let version = self.written_in[self.graph.root(source)];
+        if self.is_unflagged_input(self.graph.root(source)) {
+            self.routing.volatile.push(source);
+        }
         self.routing.host_reads.push(HostRead { source, version, split, reader, stageable });
     }
 
@@ -275,11 +276,18 @@ impl Router<'_> {
             Some(arena) => self.devices.arenas[arena].exposed,
             // Stock has copied whatever a device cannot read by then.
             None => {
-                let storage = self.graph.storage(root);
-                self.is_input(tensor) || storage.is_borrowed() || !(accepted || storage.is_read_only())
+                self.is_input(tensor)
+                    || self.is_unflagged_input(root)
+                    || !(accepted || self.graph.storage(root).is_read_only())
             }
         };
         rewritable && !self.survey.written_by_device[root]
+    }
+
+    /// Whether a root of the caller's may serve as an input: it is no weight and no cache, or it may lie on one.
+    fn is_unflagged_input(&self, root: TensorId) -> bool {
+        let storage = self.graph.storage(root);
+        storage.is_borrowed() || !(storage == Storage::Unallocated || storage.is_weights() || self.survey.written[root])
     }
 
     fn is_input(&self, tensor: TensorId) -> bool {

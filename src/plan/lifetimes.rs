@@ -46,12 +46,14 @@ pub struct Item {
     pub death: Time,
     /// Sources that die at its birth and whose bytes it may take over. A new layout uses only the first.
     pub parents: [Option<ItemId>; 2],
+    /// For a copy: its source, if that is in the same arena.
+    pub copy_of: Option<ItemId>,
     pub content: Content,
     /// An input or a copy, of which stock's pipeline mode keeps several.
     pub multiplied: bool,
     /// An input that no node reads, and that is no output.
     pub is_unread: bool,
-    /// A result that outlasts the graph by chance, in a layout of stock's that has other arenas.
+    /// It outlasts the graph by chance, in a layout of stock's that Ferry does not use.
     pub is_lucky: bool,
 }
 
@@ -271,8 +273,9 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             }
         }
         for copy in &routing.copies {
+            let source = self.lives.item_of[copy.from].filter(|&(arena, _)| routing.homes[copy.to] == Some(arena));
             self.item(copy.to).filter(|_| routing.stand_in(graph, copy.to).is_some()).into_iter().for_each(|item| {
-                item.multiplied = true;
+                (item.multiplied, item.copy_of) = (true, source.map(|(_, source)| source));
             });
         }
         for id in survivors {

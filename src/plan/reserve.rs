@@ -92,7 +92,7 @@ impl Reservations {
 
     /// Whether stock would go on with the last graph's layout for these items.
     pub fn keeps_layout_for(&self, lifetimes: &Lifetimes) -> bool {
-        self.last.as_ref().is_some_and(|last| last.baseline.serves(lifetimes))
+        self.last.as_ref().is_some_and(|last| last.baseline.has_room_for(lifetimes))
     }
 
     /// Stock will plan the next graph anew, even if it fits the last one's layout.
@@ -110,11 +110,16 @@ impl Reservations {
         intent: Intent,
     ) -> Option<Arrangement> {
         let was = |baseline: &Rc<Baseline>| known.is_some_and(|known| Rc::ptr_eq(&known.baseline, baseline));
-        let kept = self.last.as_ref().filter(|_| intent == Intent::Run);
-        let kept = kept.filter(|last| was(&last.baseline) || last.baseline.serves(lifetimes));
+        let last = self.last.as_ref().filter(|_| intent == Intent::Run);
+        let kept = last.filter(|last| was(&last.baseline) || last.baseline.serves(lifetimes));
         let own = known.filter(|known| Rc::ptr_eq(&known.baseline.lifetimes, lifetimes));
-        let baseline =
-            kept.or(own).map_or_else(|| self.baseline(lifetimes), |arrangement| arrangement.baseline.clone());
+        let baseline = match (kept, last) {
+            (Some(kept), _) => kept.baseline.clone(),
+            (None, Some(refused)) if refused.baseline.has_room_for(lifetimes) => {
+                self.baseline(&Rc::new(refused.baseline.with_its_luck(lifetimes)))
+            }
+            _ => own.map_or_else(|| self.baseline(lifetimes), |own| own.baseline.clone()),
+        };
         if was(&baseline) && known.is_some_and(|known| self.all_suffice(known, &chunks)) {
             return None;
         }
