@@ -15,13 +15,17 @@ static bool writes_a_copy(const struct part *part) {
     return writes_through_view(part->t) && part->t->src[target] != part->sources[target];
 }
 
-// Where the callback's write to `t` lands on an output, or on bytes that stock has a backend write which should not
-// reach them, the moment of a copy decides what is read.
+// Stock makes some copies a split early. That decides what is read where the callback's write to `t` lands on such a
+// copy, on an output, or on bytes that a backend writes which should not reach them.
 void note_callback_write(const struct client *client, const struct part *writer, tensor *t) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
         engine.values_spoilt |= writes_a_copy(part) && part->t->view_src == root_of(t);
         bool is_finished_output = part->t->flags & GGML_TENSOR_FLAG_OUTPUT && writer && part < writer;
         engine.values_spoilt |= is_finished_output && part->t != root_of(t) && overlap(part->t, t);
+        for (int s = 0; s < 2 && writer && part > writer; s++) {
+            const tensor *source = part->t->src[s];
+            engine.values_spoilt |= source != part->sources[s] && source != t && overlap(source, t);
+        }
     }
 }
 
@@ -92,9 +96,6 @@ static bool needs_an_overwritten_input(const struct client *client, const tensor
     return false;
 }
 
-#define RELY_ON_LAYOUT                                                                                                 \
-    (ONLY(INPUT_ONCE) | ONLY(CARRIED_INPUTS) | ONLY(READ_INPUTS) | ONLY(LATE_READS) | ONLY(CALLBACK_STOPS))
-
 // Stock loses a write to a tensor that it has copied. Getting that right takes other copies, and so another layout.
 void note_spoilt_writes(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
@@ -102,7 +103,7 @@ void note_spoilt_writes(const struct client *client) {
         if (!writes_through_view(part->t)) continue;
         bool is_lost = writes_a_copy(part);
         engine.sizes_spoilt |= is_lost;
-        engine.values_spoilt |= is_lost && engine.program->drawn & RELY_ON_LAYOUT;
+        engine.values_spoilt |= is_lost && is_drawn(CALLBACK_STOPS);
         // Stock judges such a result by its node's backend, not by where its bytes are, and so plans another graph.
         engine.sizes_spoilt |= reads_host() && is_copied(client, part->t);
         bool is_stale = reads_stale_copy(client, part, part->t->view_src);

@@ -261,6 +261,8 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
                 survivors.push(id);
             }
         }
+        // Which inputs stock would spare is unknown if it runs the graph otherwise.
+        let spares_inputs = !graph.wishes.is_strict && routing.mends_a_write();
         for id in graph.ids() {
             let (shape, is_node) = (graph.shape(id), graph.is_node(id));
             let Some(item) = self.item(id) else { continue };
@@ -269,7 +271,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             if !used[id] {
                 item.content = Content::Nothing(item.death);
             } else if shape.op.none || !is_node {
-                item.content = Content::Given;
+                (item.content, item.is_lucky) = (Content::Given, spares_inputs);
             }
         }
         for copy in &routing.copies {

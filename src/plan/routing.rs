@@ -5,7 +5,7 @@
 
 use super::devices::{ArenaId, BackendId, Devices, QueueId};
 use super::graph::{Graph, TensorId};
-use super::place::Placement;
+use super::place::{Placement, Reason};
 use super::split::{Split, SplitId};
 use std::ops::Range;
 
@@ -177,6 +177,12 @@ impl Routing {
             };
             self.traffic[split].moves_in_order = self.copies[self.traffic[split].inbound.clone()].iter().any(stays);
         }
+    }
+
+    /// Whether a node is moved or written back, which on stock would write beyond its backend's reach.
+    pub fn mends_a_write(&self) -> bool {
+        self.placement.iter().any(|placed| placed.reason == Reason::Owner)
+            || self.traffic.iter().any(|traffic| !traffic.twins.is_empty())
     }
 
     /// Whether a copy callback would be called.

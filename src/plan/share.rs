@@ -53,7 +53,7 @@ pub fn makes_a_difference(devices: &Devices, lifetimes: &Lifetimes) -> bool {
 /// Marks the results that last in the layout of the `shared` lifetimes, so that they last when kept `apart` too.
 pub fn note_lucky_results(apart: &mut Lifetimes, shared: &Lifetimes, lasts: &[Vec<bool>]) {
     for ((arena, item), (home, twin)) in apart.item_of.iter().zip(&shared.item_of).filter_map(|(a, b)| a.zip(*b)) {
-        apart.items[arena][item].is_lucky = lasts[home.index()][twin];
+        apart.items[arena][item].is_lucky |= lasts[home.index()][twin];
     }
 }
 
