@@ -88,3 +88,4 @@ add_seed(split_graph_comes_between 4013674 --with split,measure,reserve,input-on
 add_seed(copy_lands_on_its_source 6001481 --with read-intermediates,host-readers --without callback-stops,stock-packing)
 add_seed(refused_layout_keeps_its_luck 5027911)
 add_seed(mended_write_spares_the_inputs 9024088)
+add_seed(view_takes_the_place_of_a_result 1317791)

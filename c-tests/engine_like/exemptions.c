@@ -167,11 +167,21 @@ static bool spoils_a_neighbour(const struct client *client, const tensor *result
     return overlap(result, before);
 }
 
+// Stock does not check the size of a leaf that no node reads.
+static bool spoils_a_leaf(const struct client *client, const struct part *leaf) {
+    for (const struct part *part = client->parts; leaf->t->data && part < leaf; part++) {
+        if (part->t->op == GGML_OP_NONE && !part->t->view_src && overlap(part->t, leaf->t)) return true;
+    }
+    return false;
+}
+
 // Stock keeps an earlier graph's layout for any that has as many tensors, even if that breaks its own rules.
 void note_stale_layout(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        if (part->t->view_src || part->t->op == GGML_OP_NONE) continue;
-        if (spoils_a_source(client, part) || spoils_an_output(client, part->t) || spoils_a_neighbour(client, part->t))
-            engine.values_spoilt = engine.sizes_spoilt = true;
+        if (part->t->view_src) continue;
+        bool is_leaf = part->t->op == GGML_OP_NONE, spoils = is_leaf && spoils_a_leaf(client, part);
+        spoils |= !is_leaf && (spoils_a_source(client, part) || spoils_an_output(client, part->t));
+        spoils |= !is_leaf && spoils_a_neighbour(client, part->t);
+        if (spoils) engine.values_spoilt = engine.sizes_spoilt = true;
     }
 }

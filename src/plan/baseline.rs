@@ -153,14 +153,17 @@ impl Baseline {
     }
 
     /// Whether stock would go on with this layout for another graph.
+    pub fn passes_for(&self, lifetimes: &Lifetimes) -> bool {
+        self.lifetimes.counts == lifetimes.counts && self.lifetimes.outline.has_room_for(&lifetimes.outline)
+    }
+
+    /// Whether it would, and each item has a counterpart here with as many bytes.
     pub fn has_room_for(&self, lifetimes: &Lifetimes) -> bool {
         let has_room = |(packing, items): (&Rc<Packing>, &Vec<Item>)| {
             packing.items.len() == items.len()
                 && packing.items.iter().zip(items).all(|(ours, theirs)| theirs.bytes <= ours.bytes)
         };
-        self.lifetimes.counts == lifetimes.counts
-            && self.packings.iter().zip(&lifetimes.items).all(has_room)
-            && self.lifetimes.outline.has_room_for(&lifetimes.outline)
+        self.packings.iter().zip(&lifetimes.items).all(has_room) && self.passes_for(lifetimes)
     }
 
     /// Whether it would, and be right to.
@@ -170,9 +173,15 @@ impl Baseline {
         self.has_room_for(lifetimes) && self.packings.iter().zip(&lifetimes.items).all(is_right)
     }
 
-    /// For a graph that stock would wrongly give this layout: its lifetimes, with what it would spare there as lucky.
+    /// For a graph that stock would give this layout, which does not serve it: its lifetimes, with what may last there
+    /// as lucky.
     pub fn with_its_luck(&self, lifetimes: &Lifetimes) -> Lifetimes {
         let mut lifetimes = lifetimes.clone();
+        if !self.has_room_for(&lifetimes) {
+            let inputs = lifetimes.items.iter_mut().flatten().filter(|item| item.content == Content::Given);
+            inputs.for_each(|input| input.is_lucky |= !lifetimes.is_strict);
+            return lifetimes;
+        }
         for (packing, items) in self.packings.iter().zip(&mut lifetimes.items) {
             let lost: FxHashSet<_> = packing.landings(items).into_iter().map(|(input, _)| input).collect();
             for (at, (item, lasts)) in items.iter_mut().zip(packing.lasting_results()).enumerate() {

@@ -9,9 +9,8 @@ use super::Schedule;
 use super::devices::ArenaId;
 use super::fusion::{self, Pair};
 use super::graph::{Graph, TensorId};
-use super::outline::Outline;
+use super::outline::{MAX_SOURCES, Outline};
 use super::routing::{Route, Routing};
-use crate::ggml::raw::MAX_SRC;
 use rustc_hash::FxHashMap;
 
 pub type Time = u32;
@@ -87,6 +86,8 @@ pub struct Lifetimes {
     pub outline: Outline,
     /// Some node could have taken over a source in another arena.
     pub has_foreign_parents: bool,
+    /// As in the graph's [wishes](super::graph::Wishes).
+    pub is_strict: bool,
     /// The caller may read [results that last](super::baseline::Packing::lasting_results) in stock's layout.
     pub spares_results: bool,
 }
@@ -112,6 +113,7 @@ pub fn lifetimes(
         items: vec![Vec::new(); fuses.len()],
         item_of: vec![None; routing.homes.len()],
         outline: Outline::with_capacity(graph.sources.len() + graph.n_nodes + 2 * routing.copies.len()),
+        is_strict: graph.wishes.is_strict,
         spares_results: !graph.wishes.is_strict,
         ..Lifetimes::default()
     };
@@ -196,7 +198,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
 
     /// Stock keeps tensors alive by adding nodes that have them as sources.
     fn keep_past_node(&mut self, kept: &[TensorId]) {
-        for sources in kept.chunks(MAX_SRC) {
+        for sources in kept.chunks(MAX_SOURCES) {
             for (slot, &tensor) in (0..).zip(sources) {
                 let bytes = self.touch_until(tensor, self.now + 1);
                 self.lives.outline.source(slot, bytes);

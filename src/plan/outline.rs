@@ -8,6 +8,8 @@ use super::devices::{BackendId, Devices};
 use super::graph::{Graph, TensorId};
 use super::routing::Routing;
 
+/// The length of a node's `src`.
+pub const MAX_SOURCES: usize = 10;
 /// Above every index of a node's `src`.
 const RESULT: u8 = u8::MAX;
 

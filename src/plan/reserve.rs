@@ -115,7 +115,7 @@ impl Reservations {
         let own = known.filter(|known| Rc::ptr_eq(&known.baseline.lifetimes, lifetimes));
         let baseline = match (kept, last) {
             (Some(kept), _) => kept.baseline.clone(),
-            (None, Some(refused)) if refused.baseline.has_room_for(lifetimes) => {
+            (None, Some(refused)) if refused.baseline.passes_for(lifetimes) => {
                 self.baseline(&Rc::new(refused.baseline.with_its_luck(lifetimes)))
             }
             _ => own.map_or_else(|| self.baseline(lifetimes), |own| own.baseline.clone()),
