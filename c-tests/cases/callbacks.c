@@ -120,6 +120,22 @@ static bool edit_operand(tensor *t, bool ask, void *user_data UNUSED) {
     return !ask || !strcmp(t->name, "first");
 }
 
+static bool replace_sevens(tensor *t, bool ask, void *watched) {
+    if (ask) return t == watched;
+    CHECK_ALL(t, 7);
+    fill(t, 10);
+    return true;
+}
+
+FERRY_TEST(eval_sees_and_edits_a_node_that_is_written_back) {
+    ggml_backend_t device = DISCRETE();
+    tensor *x = input("x", WIDTH), *state = stored(device, WIDTH, 6), *write = ggml_add_inplace(rig.ctx, state, x);
+    ggml_backend_sched_set_eval_callback(new_sched(), replace_sevens, write);
+    struct job job = allocated(job_of(x, on(device, times(2, on(rig.cpu, write))), 20));
+    compute(job.g, x);
+    CHECK_ALL(job.y, 20);
+}
+
 TEST(eval_write_to_a_copy_outlasts_a_write_elsewhere_in_its_source) {
     ggml_backend_t device = DISCRETE();
     tensor *cache = stored(rig.cpu, 2 * WIDTH, 2), *x = input("x", WIDTH);

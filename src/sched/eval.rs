@@ -1,6 +1,7 @@
 //! Computing a split under the eval callback, which may read and edit any tensor.
 
 use super::run::Runner;
+use crate::copy::between;
 use crate::ggml::{Backend, Tensor, watch};
 use crate::plan::split::SplitId;
 use crate::plan::submit::Outcome;
@@ -14,7 +15,10 @@ impl Runner<'_> {
         self.waiter.backends.queues().for_each(Queue::drain);
         self.edited_copies.take_hashes(&self.prepared.tensors);
         // The callback may replace or remove itself.
-        let eval = |node: &Cell<Tensor>, ask| self.callbacks.eval.get().map(|callback| callback.call(node.get(), ask));
+        let eval = |node: &Cell<Tensor>, ask: bool| {
+            let callback = self.callbacks.eval.get()?;
+            Some(self.as_callers_node(split, node.get(), !ask, |node| callback.call(node, ask)))
+        };
         let mut rest = self.allocated.cut.nodes(split);
         while !rest.is_empty() {
             let wanted = rest.iter().position(|node| eval(node, true) == Some(true));
@@ -30,6 +34,23 @@ impl Runner<'_> {
             rest = later;
         }
         Outcome::Done
+    }
+
+    /// Gives `show` the caller's node where `running` is its twin. The node has the result, if that `is_computed`, and
+    /// the write-back that follows keeps what `show` writes to it.
+    fn as_callers_node(
+        &self,
+        split: SplitId,
+        running: Tensor,
+        is_computed: bool,
+        show: impl FnOnce(Tensor) -> bool,
+    ) -> bool {
+        let (tensors, twins) = (&self.prepared.tensors, &self.routing().traffic[split].twins);
+        let Some(&(node, _)) = twins.iter().find(|&&(_, twin)| tensors[twin] == running) else { return show(running) };
+        is_computed.then(|| between::run(running, tensors[node]));
+        let answer = show(tensors[node]);
+        is_computed.then(|| between::run(tensors[node], running));
+        answer
     }
 
     /// Whether every later result needs one of the split's last `skipped` nodes.
