@@ -89,3 +89,4 @@ add_seed(copy_lands_on_its_source 6001481 --with read-intermediates,host-readers
 add_seed(refused_layout_keeps_its_luck 5027911)
 add_seed(mended_write_spares_the_inputs 9024088)
 add_seed(view_takes_the_place_of_a_result 1317791)
+add_seed(omitted_copy_spares_the_inputs 1603947)

@@ -229,15 +229,16 @@ impl Router<'_> {
     /// reach. Sparing that copy would give another layout, and not always a smaller one. Bytes that the graph writes
     /// are read where they are, since stock's copy may be stale.
     #[inline]
-    fn stock_copies(&self, node: TensorId, edge: usize) -> bool {
+    fn stock_copies(&mut self, node: TensorId, edge: usize) -> bool {
         let (graph, placement) = (self.graph, &self.routing.placement);
         let source = graph.sources[edge].tensor;
         let (root, owner) = (graph.root(source), placement[source].backend);
-        owner != placement[node].backend
+        let is_copied = owner != placement[node].backend
             && owner != placement[root].backend
             && graph.needs_bytes(root)
-            && !self.devices.memory(owner).accepted_by.has(placement[node].backend)
-            && !self.survey.written[root]
+            && !self.devices.memory(owner).accepted_by.has(placement[node].backend);
+        self.routing.omits_a_copy |= is_copied && self.survey.written[root];
+        is_copied && !self.survey.written[root]
     }
 
     /// Pinned buffers lack the padding that these kernels read past the end of a quantized tensor.

@@ -133,6 +133,8 @@ pub struct Routing {
     pub volatile: Vec<TensorId>,
     /// In a pipeline: the inputs that have memory already, each with the arena in which stock keeps spares of it.
     pub spares: Vec<(TensorId, ArenaId)>,
+    /// A node reads written bytes where they are, of which stock would make a copy.
+    pub omits_a_copy: bool,
 }
 
 impl Routing {
@@ -179,9 +181,10 @@ impl Routing {
         }
     }
 
-    /// Whether a node is moved or written back, which on stock would write beyond its backend's reach.
+    /// Whether a node is moved, written back or spared a copy, so that a write through a view is not lost.
     pub fn mends_a_write(&self) -> bool {
-        self.placement.iter().any(|placed| placed.reason == Reason::Owner)
+        self.omits_a_copy
+            || self.placement.iter().any(|placed| placed.reason == Reason::Owner)
             || self.traffic.iter().any(|traffic| !traffic.twins.is_empty())
     }
 
