@@ -152,7 +152,7 @@ impl GraphAllocator {
     /// that graph's choices.
     fn like_last(&self, entry: &Entry) -> Option<Rc<Entry>> {
         let Graphs { numbering, last, .. } = &*self.graphs.borrow();
-        let (own, homes) = (&entry.routing.homes, &last.as_ref()?.routing.homes);
+        let (own, homes) = (&entry.routing.homes, &last.as_ref().filter(|_| self.n_buffers() > 1)?.routing.homes);
         if own == homes || !own.iter().map(Option::is_some).eq(homes.iter().map(Option::is_some)) {
             return None;
         }
