@@ -1,6 +1,7 @@
 # The engine-like differential test; docs/fuzzing.md describes it. The same objects run a program on Ferry and on stock.
 add_objects(engine-like-objects
-    behaviours.c callbacks.c engine.c exemptions.c graphs.c isolate.c listing.c sizes.c steps.c transfers.c)
+    behaviours.c callbacks.c engine.c exemptions.c graphs.c isolate.c listing.c sizes.c stale_layout.c steps.c
+    transfers.c)
 
 add_objects(engine-like-judge generate.c judge.c main.c shrink.c)
 set(stock "${CMAKE_CURRENT_BINARY_DIR}/engine-like-stock")
@@ -37,7 +38,8 @@ add_test(NAME ferry.engine_like_ring_off COMMAND engine-like --only overlap --se
 set_tests_properties(ferry.engine_like_ring_off PROPERTIES
     ENVIRONMENT GGML_SCHED_UMA_RING=0 PASS_REGULAR_EXPRESSION "wrong value")
 add_test(NAME ferry.engine_like_window COMMAND engine-like --with window --seeds 1000)
-set_tests_properties(ferry.engine_like ferry.engine_like_ring_off ferry.engine_like_window
+add_test(NAME ferry.engine_like_variants COMMAND engine-like --with variants,read-intermediates,callback-reads --seeds 1000)
+set_tests_properties(ferry.engine_like ferry.engine_like_ring_off ferry.engine_like_window ferry.engine_like_variants
     PROPERTIES LABELS ferry TIMEOUT 1200)
 
 # Shows that the programs need each reason to run a window. The behaviours only make such a program come sooner.

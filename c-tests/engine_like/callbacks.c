@@ -10,9 +10,19 @@ static tensor *some_input(struct client *client, int detail) {
     return NULL;
 }
 
+// Any result up to `node`, however long ago its last reader ran.
+static tensor *some_result(struct client *client, const tensor *node, int detail) {
+    int last = 0;
+    while (client->values[last].t != node) last++;
+    tensor *t = client->values[detail % (last + 1)].t;
+    bool has_run = t && t->op != GGML_OP_NONE && !is_drawn(REORDERING) && !is_drawn(CALLBACK_STOPS);
+    return has_run && reads_intermediates() ? t : (tensor *)node;
+}
+
 // A source is reached through the node, as llama-imatrix does it, so it may be the scheduler's copy.
 static tensor *subject_of(struct client *client, const struct step *watch, tensor *node) {
     switch (watch->action) {
+    case READ_IT: return some_result(client, node, watch->detail);
     case READ_SOURCE:
     case WRITE_SOURCE: return node->src[node->src[1] && watch->detail % 2];
     case READ_INPUT:

@@ -39,7 +39,6 @@ struct client {
     struct ggml_context *ctx;
     enum { NO_GRAPH, BUILT, RESERVED, ALLOCATED } state;
     struct shape shape;
-    bool had_other_shapes;
     graph *g;
     struct part parts[MAX_TENSORS];
     int n_parts;
@@ -112,10 +111,15 @@ void compute_reference(struct client *client);
 // sizes.c
 void observe_size(int index, const char *what, const char *owner, size_t bytes);
 void observe_sizes(const struct client *client);
-bool keeps_intermediates(const struct client *client);
+
+// stale_layout.c
+void note_stale_layout(const struct client *client);
 
 // exemptions.c
-void note_stale_layout(const struct client *client);
+bool overlap(const tensor *a, const tensor *b);
+bool reads(const tensor *node, const tensor *source);
+bool is_source_after(const struct client *client, const struct part *part, const tensor *source);
+bool reads_intermediates(void);
 void note_spoilt_writes(const struct client *client);
 void note_callback_write(const struct client *client, const struct part *writer, tensor *t);
 void note_rewritten_sources(const struct client *client);

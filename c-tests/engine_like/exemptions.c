@@ -5,7 +5,7 @@ static bool writes_through_view(const tensor *t) {
     return t->view_src && t->op != GGML_OP_VIEW && t->op != GGML_OP_NONE;
 }
 
-static bool overlap(const tensor *a, const tensor *b) {
+bool overlap(const tensor *a, const tensor *b) {
     const char *start = a->data, *other = b->data;
     return a->buffer == b->buffer && start < other + ggml_nbytes(b) && other < start + ggml_nbytes(a);
 }
@@ -14,6 +14,9 @@ static bool writes_a_copy(const struct part *part) {
     int target = part->t->op == GGML_OP_CPY;
     return writes_through_view(part->t) && part->t->src[target] != part->sources[target];
 }
+
+// A window keeps only outputs. Where stock has spoilt a graph, Ferry runs another, and lays it out otherwise.
+bool reads_intermediates(void) { return is_drawn(READ_INTERMEDIATES) && !is_drawn(WINDOW) && !engine.sizes_spoilt; }
 
 // Stock makes some copies a split early. That decides what is read where the callback's write to `t` lands on such a
 // copy, on an output, or on bytes that a backend writes which should not reach them.
@@ -29,9 +32,9 @@ void note_callback_write(const struct client *client, const struct part *writer,
     }
 }
 
-static bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
+bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
 
-static bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
+bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
     while (++part < client->parts + client->n_parts) {
         if (reads(part->t, source)) return true;
     }
@@ -123,65 +126,4 @@ void note_rewritten_sources(const struct client *client) {
         engine.values_spoilt |= part->t->src[0] != part->sources[0] || part->t->src[1] != part->sources[1];
     }
     engine.sizes_spoilt |= engine.values_spoilt;
-}
-
-// In the order in which the nodes run. A leaf comes before them all.
-static int position_of(const struct client *client, const tensor *t) {
-    int at = ggml_graph_n_nodes(client->g) - 1;
-    while (at >= 0 && ggml_graph_node(client->g, at) != t) at--;
-    return at;
-}
-
-// Whether `result` lies on a source that is still needed, or on one that its op cannot take over, which only the mock's
-// kernels get right.
-static bool spoils_a_source(const struct client *client, const struct part *result) {
-    for (int s = 0; s < 2; s++) {
-        const tensor *source = result->t->src[s];
-        if (!source || !overlap(result->t, source)) continue;
-        bool may_take_over = may_run_in_place(result->t) && ggml_are_same_shape(result->t, source);
-        if (!may_take_over || is_source_after(client, result, source)) return true;
-    }
-    return false;
-}
-
-static bool spoils_an_output(const struct client *client, const tensor *result) {
-    int at = position_of(client, result);
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        bool is_output = part->t->flags & GGML_TENSOR_FLAG_OUTPUT;
-        if (is_output && position_of(client, part->t) < at && overlap(result, part->t)) return true;
-    }
-    return false;
-}
-
-// Whether a backend that may compute `result` first has asked in vain to keep it apart from the node before it.
-static bool spoils_a_neighbour(const struct client *client, const tensor *result) {
-    int at = position_of(client, result);
-    if (at < 1 || !client->sched) return false;
-    const tensor *before = ggml_graph_node(client->g, at - 1);
-    ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, (tensor *)result);
-    if (backend != ggml_backend_sched_get_tensor_backend(client->sched, (tensor *)before)) return false;
-    if (backend->iface.graph_optimize == NULL || !mock_may_overtake(before, result)) return false;
-    for (int s = 0; s < 2; s++) {
-        if (before->src[s] && overlap(result, before->src[s])) return true;
-    }
-    return overlap(result, before);
-}
-
-// Stock does not check the size of a leaf that no node reads.
-static bool spoils_a_leaf(const struct client *client, const struct part *leaf) {
-    for (const struct part *part = client->parts; leaf->t->data && part < leaf; part++) {
-        if (part->t->op == GGML_OP_NONE && !part->t->view_src && overlap(part->t, leaf->t)) return true;
-    }
-    return false;
-}
-
-// Stock keeps an earlier graph's layout for any that has as many tensors, even if that breaks its own rules.
-void note_stale_layout(const struct client *client) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        if (part->t->view_src) continue;
-        bool is_leaf = part->t->op == GGML_OP_NONE, spoils = is_leaf && spoils_a_leaf(client, part);
-        spoils |= !is_leaf && (spoils_a_source(client, part) || spoils_an_output(client, part->t));
-        spoils |= !is_leaf && spoils_a_neighbour(client, part->t);
-        if (spoils) engine.values_spoilt = engine.sizes_spoilt = true;
-    }
 }

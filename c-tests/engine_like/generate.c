@@ -138,6 +138,19 @@ static void draw_recipe(struct generator *g, struct recipe *recipe) {
     }
 }
 
+// Stock gives a graph the layout of the last one if it has as many tensors, as a variant often has.
+static void draw_variant(struct generator *g, struct recipe *recipe) {
+    *recipe = g->program.recipes[0];
+    for (int changes = 1 + below(g, 2); changes > 0; changes--) {
+        int at = below(g, recipe->n_nodes);
+        struct recipe_node *node = &recipe->nodes[at];
+        if (one_in(g, 4)) node->output |= one_in(g, 2), node->detail = below(g, 1 << 16);
+        else if (node->operation == OP_INPUT) continue;
+        else if (one_in(g, 2)) node->operation = draw_operation(g);
+        else *(one_in(g, 2) ? &node->a : &node->b) = below(g, at);
+    }
+}
+
 static struct step *add(struct generator *g, enum step_kind kind, int target, int how) {
     static struct step overflow;
     struct step *step = g->program.n_steps < MAX_STEPS ? &g->program.steps[g->program.n_steps++] : &overflow;
@@ -277,11 +290,13 @@ struct program generate(int seed, behaviour_set allowed, behaviour_set forced) {
         if (one_in(&g, common & ONLY(i) ? 2 : rare & ONLY(i) ? 12 : 6)) g.program.drawn |= allowed & ONLY(i);
     }
     if (has(&g, WINDOW)) g.program.drawn |= allowed & (ONLY(OVERLAP) | ONLY(REBUILD) | ONLY(CACHES) | ONLY(ASYNC));
-    // Only stock's layout spares an earlier compute's results, and Ferry's tightest spares none that is no output.
-    if (has(&g, CALLBACK_STOPS)) g.program.drawn |= ONLY(STOCK_PACKING);
-    if (has(&g, STOCK_PACKING) || has(&g, READ_INTERMEDIATES)) g.program.drawn &= ~ONLY(TIGHT_PACKING);
+    // A tight layout spares no result that is no output, whether of this compute or of an earlier one.
+    if (has(&g, STOCK_PACKING) || has(&g, READ_INTERMEDIATES) || has(&g, CALLBACK_STOPS)) {
+        g.program.drawn &= ~ONLY(TIGHT_PACKING);
+    }
     draw_setup(&g);
     for (int i = 0; i < N_RECIPES; i++) draw_recipe(&g, &g.program.recipes[i]);
+    for (int i = 1; i < N_RECIPES && has(&g, VARIANTS); i++) draw_variant(&g, &g.program.recipes[i]);
     for (int rounds = 3 + below(&g, 10); rounds > 0 && g.program.n_steps < MAX_STEPS - 24; rounds--) {
         g.client = below(&g, g.program.n_clients);
         add_round(&g);

@@ -9,13 +9,6 @@
 // By default Ferry spends up to 256 KiB, more than any graph here has, to keep a device out of the host's buffer.
 static bool may_stay_apart(void) { return reads_host() && !is_drawn(TIGHT_PACKING) && !is_drawn(STOCK_PACKING); }
 
-// Whether Ferry keeps a node that is no output whenever stock does. In a layout that was made for another shape, stock
-// may spare it only because this graph's tensors are smaller.
-bool keeps_intermediates(const struct client *client) {
-    if (is_drawn(WINDOW) || engine.sizes_spoilt) return false;
-    return !client->had_other_shapes || (is_drawn(STOCK_PACKING) && !is_drawn(HOST_READERS) && !is_drawn(HOST_DEVICE));
-}
-
 void observe_size(int index, const char *what, const char *owner, size_t bytes) {
     struct observation *seen = observation(index);
     *seen = (struct observation){.kind = SIZE, .usable = !engine.sizes_spoilt && !may_stay_apart(), .amount = bytes};

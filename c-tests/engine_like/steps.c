@@ -26,14 +26,12 @@ static void build(struct client *client, struct shape shape) {
     }
     if (client->in_flight) performed(REBUILD);
     list("client %td: reset, and build over the last graph", client - engine.clients);
-    bool borrowed = client->borrows, is_first = !client->g;
-    client->had_other_shapes |= !is_first && !same_shape(client->shape, shape);
+    bool borrowed = client->borrows;
     drop_graph(client);
     if (client->sched) ggml_backend_sched_reset(client->sched);
     build_graph(client, shape);
     // With a borrowed result it is another graph, in which no input keeps its value.
     client->carries &= client->borrows == borrowed;
-    client->had_other_shapes |= !is_first && client->borrows != borrowed;
     client->state = BUILT;
 }
 
@@ -197,7 +195,7 @@ static void read_node(struct client *client, const struct step *step) {
     if (!value->t || !client->computed) return;
     bool is_input = value->t->op == GGML_OP_NONE;
     if (!value->is_output) {
-        if (is_input ? !is_drawn(READ_INPUTS) : !is_drawn(READ_INTERMEDIATES) || !keeps_intermediates(client)) return;
+        if (is_input ? !is_drawn(READ_INPUTS) : !reads_intermediates()) return;
         performed(is_input ? READ_INPUTS : READ_INTERMEDIATES);
     }
     if (client->written_since_compute) performed(LATE_READS);
@@ -249,7 +247,7 @@ static void renew(struct client *client, bool backends_too) {
         ggml_backend_free(client->backends[i]);
     }
     close_client(client);
-    client->g = NULL, client->had_other_shapes = false;
+    client->g = NULL;
     for (int i = 0; backends_too && i < client->n_backends; i++) {
         client->backends[i] = ggml_backend_dev_init(devices[i], NULL);
     }

@@ -72,8 +72,6 @@ struct Graphs {
     reserved: FxHashMap<(usize, usize), Rc<[ArenaId]>>,
     /// The graph in the numbering, if it was allocated.
     allocated: Option<Rc<Entry>>,
-    /// The last graph that was given addresses.
-    last: Option<Rc<Entry>>,
 }
 
 impl GraphAllocator {
@@ -148,19 +146,14 @@ impl GraphAllocator {
         })
     }
 
-    /// A result's arena depends on the source that it takes over. If stock keeps the last graph's layout, it also keeps
-    /// that graph's choices.
-    fn like_last(&self, entry: &Entry) -> Option<Rc<Entry>> {
-        let Graphs { numbering, last, .. } = &*self.graphs.borrow();
-        let (own, homes) = (&entry.routing.homes, &last.as_ref().filter(|_| self.n_buffers() > 1)?.routing.homes);
-        if own == homes || !own.iter().map(Option::is_some).eq(homes.iter().map(Option::is_some)) {
-            return None;
-        }
-        let (graph, routing) = (entry.graph.clone(), Routing { homes: homes.clone(), ..entry.routing.clone() });
-        let lifetimes =
-            Rc::new(self.workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), &numbering.tensors));
-        let like = Entry { graph, arenas: entry.arenas.clone(), routing, lifetimes, memory: RefCell::default() };
-        self.workspace.keeps_layout_for(&like.lifetimes).then(|| Rc::new(like))
+    /// The entry with the arenas that stock gives it by keeping the last layout, if those are not its own.
+    fn inherited(&self, entry: &Entry) -> Option<Rc<Entry>> {
+        let own = (self.n_buffers() > 1).then(|| self.memory(entry, Intent::Run))?;
+        let homes = self.workspace.inherited_homes(&own, Intent::Run)?;
+        let (graph, routing) = (entry.graph.clone(), Routing { homes, ..entry.routing.clone() });
+        let tensors = &self.graphs.borrow().numbering.tensors;
+        let lifetimes = Rc::new(self.workspace.lifetimes(&graph, &routing, &Schedule::unchanged(&graph), tensors));
+        Some(Rc::new(Entry { graph, arenas: entry.arenas.clone(), routing, lifetimes, memory: RefCell::default() }))
     }
 
     /// The entry's addresses: those that it had, if they are still right.
@@ -175,11 +168,10 @@ impl GraphAllocator {
     }
 
     /// The same, in buffers that exist.
-    fn provide(&self, entry: &Rc<Entry>, intent: Intent) -> Result<Rc<MemoryMap>, Error> {
+    fn provide(&self, entry: &Entry, intent: Intent) -> Result<Rc<MemoryMap>, Error> {
         loop {
             let memory = self.memory(entry, intent);
             if self.workspace.commit(&memory.arrangement, intent)? {
-                self.graphs.borrow_mut().last = Some(entry.clone());
                 return Ok(memory);
             }
         }
@@ -233,7 +225,7 @@ impl GraphAllocator {
             true => Some(self.arenas(graph, BufferIds::default())),
             false => self.graphs.borrow().reserved.get(&(graph.leafs().len(), graph.nodes().len())).cloned(),
         };
-        let entry = arenas.map(|arenas| self.entry(graph, arenas)).map(|own| self.like_last(&own).unwrap_or(own));
+        let entry = arenas.map(|arenas| self.entry(graph, arenas)).map(|own| self.inherited(&own).unwrap_or(own));
         let fits = |entry: &Rc<Entry>| self.workspace.fits(&self.memory(entry, Intent::Run).arrangement);
         let Some(entry) = entry.filter(|entry| automatic || fits(entry)) else {
             debug!("a graph allocator with several buffers needs ggml_gallocr_reserve_n for this graph");

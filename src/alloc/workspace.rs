@@ -22,7 +22,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// A layout of Ferry's own overwrites results that stock's happens to spare, which is not worth a smaller saving.
+/// A smaller saving is not worth a layout of Ferry's own.
 const MIN_SAVING: u64 = 16 << 10;
 
 #[derive(Clone, Copy)]
@@ -199,12 +199,7 @@ impl Workspace {
             let slack = rules.alignment - 1;
             (bytes, bytes.saturating_add(slack) & !slack)
         });
-        Lifetimes { spares_results: lifetimes.spares_results && self.tight != Choice::On, ..lifetimes }
-    }
-
-    /// By arena and item: the results that would outlast the graph in a new layout of stock's.
-    pub fn lasting_results(&self, lifetimes: &Rc<Lifetimes>) -> Vec<Vec<bool>> {
-        self.reservations.borrow().lasting_results(lifetimes)
+        Lifetimes { may_repack: lifetimes.may_repack || self.tight == Choice::On, ..lifetimes }
     }
 
     /// Addresses for each arena's items, inside the present buffers if that can be done. `None` if those of `known`, an
@@ -214,8 +209,10 @@ impl Workspace {
         self.reservations.borrow().arrange(lifetimes, known, |arena| self.sizes(arena), intent)
     }
 
-    pub fn keeps_layout_for(&self, lifetimes: &Lifetimes) -> bool {
-        self.reservations.borrow().keeps_layout_for(lifetimes)
+    /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are those
+    /// of its `own` map. A result's arena depends on the source that it took over when that layout was made.
+    pub fn inherited_homes(&self, own: &MemoryMap, intent: Intent) -> Option<Vec<Option<ArenaId>>> {
+        self.reservations.borrow().inherited_homes(&own.lifetimes, &own.arrangement, intent)
     }
 
     pub fn forget_last_layout(&self) {
@@ -239,6 +236,10 @@ impl Workspace {
         self.reservations.borrow().all_suffice(arrangement, |arena| self.sizes(arena))
     }
 
+    pub fn fits_on_stock(&self, arrangement: &Arrangement) -> bool {
+        self.reservations.borrow().suffice_on_stock(arrangement)
+    }
+
     /// Replaces the buffers that do not suit `arrangement`. If that fails the arena is left empty, and the next
     /// call starts over. False if the graph is to be arranged again first, in smaller buffers.
     pub fn commit(&self, arrangement: &Arrangement, intent: Intent) -> Result<bool, Error> {
@@ -246,7 +247,7 @@ impl Workspace {
             if !self.reservations.borrow().suffice(arena, arrangement, &self.sizes(arena)) {
                 let sizes = self.reservations.borrow().chunks_for(arena, arrangement);
                 match self.replace(&self.arenas[arena], sizes) {
-                    Err(_) if self.reservations.borrow_mut().spread(arena, arrangement) => return Ok(false),
+                    Err(_) if self.reservations.borrow_mut().refused(arena, arrangement, intent) => return Ok(false),
                     outcome => outcome?,
                 }
             }

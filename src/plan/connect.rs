@@ -39,7 +39,7 @@ pub fn connect(
     };
     router.routing.split_ids().for_each(|split| router.connect_split(split));
     let mut routing = router.routing;
-    routing.note_moves(graph);
+    routing.note_moves(graph, devices);
     for input in graph.ids().filter(|&id| graph.shape(id).input) {
         if devices.pipelined && input.index() < graph.n_leafs && !graph.needs_bytes(input) {
             routing.spares.push((input, devices.backends[routing.placement[input].backend].input_arena));
@@ -139,7 +139,8 @@ impl Router<'_> {
             });
             for edge in graph.edges(node) {
                 let source = graph.sources[edge].tensor;
-                if scratch.is_none() && reads_as_is(self.placed_memory[source]) && !self.stock_copies(node, edge) {
+                if scratch.is_none() && reads_as_is(self.placed_memory[source]) && !self.stock_copies(split, node, edge)
+                {
                     continue;
                 }
                 let operand = match scratch {
@@ -177,7 +178,7 @@ impl Router<'_> {
     /// What `node` is given for its source at `edge`.
     fn operand(&mut self, split: SplitId, node: TensorId, edge: usize) -> TensorId {
         let (source, backend) = (self.graph.sources[edge].tensor, self.routing.splits[split].backend);
-        if self.reads_directly(backend, source) && !self.stock_copies(node, edge) {
+        if self.reads_directly(backend, source) && !self.stock_copies(split, node, edge) {
             self.note_host_read(split, source, Reader::Node(node, edge));
             return source;
         }
@@ -226,10 +227,10 @@ impl Router<'_> {
     }
 
     /// Stock judges a view of an unallocated tensor by the view's own backend, and so may copy bytes that are within
-    /// reach. Sparing that copy would give another layout, and not always a smaller one. Bytes that the graph writes
-    /// are read where they are, since stock's copy may be stale.
+    /// reach. Sparing that copy would give another layout, and not always a smaller one. Bytes that this split has
+    /// written, or that the node writes, are used where they are: stock's copy is stale, or may take the write.
     #[inline]
-    fn stock_copies(&mut self, node: TensorId, edge: usize) -> bool {
+    fn stock_copies(&mut self, split: SplitId, node: TensorId, edge: usize) -> bool {
         let (graph, placement) = (self.graph, &self.routing.placement);
         let source = graph.sources[edge].tensor;
         let (root, owner) = (graph.root(source), placement[source].backend);
@@ -237,8 +238,10 @@ impl Router<'_> {
             && owner != placement[root].backend
             && graph.needs_bytes(root)
             && !self.devices.memory(owner).accepted_by.has(placement[node].backend);
-        self.routing.omits_a_copy |= is_copied && self.survey.written[root];
-        is_copied && !self.survey.written[root]
+        let is_written = is_copied
+            && (self.written_in[root] == Some(split) || root == graph.root(node) || graph.writes_source(node, edge));
+        self.routing.omits_a_copy |= is_written;
+        is_copied && !is_written
     }
 
     /// Pinned buffers lack the padding that these kernels read past the end of a quantized tensor.

@@ -9,9 +9,10 @@ use super::Schedule;
 use super::devices::ArenaId;
 use super::fusion::{self, Pair};
 use super::graph::{Graph, TensorId};
-use super::outline::{MAX_SOURCES, Outline};
+use super::outline::{MAX_SOURCES, Outline, Place};
 use super::routing::{Route, Routing};
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 pub type Time = u32;
 /// The death of a tensor that outlives the graph.
@@ -43,23 +44,27 @@ pub struct Item {
     pub size: u64,
     pub birth: Time,
     pub death: Time,
-    /// Sources that die at its birth and whose bytes it may take over. A new layout uses only the first.
+    /// Sources that die at its birth and whose bytes it may take over. The first is stock's choice, which a
+    /// new layout follows. A layout that was made for another graph may put it on the second.
     pub parents: [Option<ItemId>; 2],
-    /// For a copy: its source, if that is in the same arena.
-    pub copy_of: Option<ItemId>,
+    pub place: Place,
     pub content: Content,
     /// An input or a copy, of which stock's pipeline mode keeps several.
     pub multiplied: bool,
     /// An input that no node reads, and that is no output.
     pub is_unread: bool,
-    /// It outlasts the graph by chance, in a layout of stock's that Ferry does not use.
-    pub is_lucky: bool,
 }
 
 impl Item {
     /// The last time at which its bytes matter.
     pub fn needed_until(&self) -> Time {
         if let Content::Nothing(last_use) = self.content { last_use } else { self.death }
+    }
+
+    /// The same in a layout that stock keeps from another graph. An input that nothing reads counts only at its birth
+    /// there: defending it would cost memory that stock does not take.
+    pub fn defended_until(&self) -> Time {
+        if self.is_unread { self.birth } else { self.needed_until() }
     }
 }
 
@@ -88,8 +93,17 @@ pub struct Lifetimes {
     pub has_foreign_parents: bool,
     /// As in the graph's [wishes](super::graph::Wishes).
     pub is_strict: bool,
-    /// The caller may read [results that last](super::baseline::Packing::lasting_results) in stock's layout.
-    pub spares_results: bool,
+    /// The caller reads no result that lacks the output flag, so a tighter layout than stock's will do.
+    pub may_repack: bool,
+    /// The graph as stock has it, if the layout is to follow that and backends are [kept apart](super::share) here.
+    pub shared: Option<Shared>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Shared {
+    pub lifetimes: Rc<Lifetimes>,
+    /// By arena: the one that stock has in its place.
+    pub arenas: Vec<ArenaId>,
 }
 
 /// `size_of` gives the bytes that a tensor asks for in an arena, and those that it takes there. `fuses` says for each
@@ -114,7 +128,7 @@ pub fn lifetimes(
         item_of: vec![None; routing.homes.len()],
         outline: Outline::with_capacity(graph.sources.len() + graph.n_nodes + 2 * routing.copies.len()),
         is_strict: graph.wishes.is_strict,
-        spares_results: !graph.wishes.is_strict,
+        may_repack: graph.wishes.is_strict,
         ..Lifetimes::default()
     };
     let mut tracker = Tracker { graph, routing, size_of, lives, now: 0 };
@@ -156,7 +170,8 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             let items = &mut self.lives.items[arena];
             self.lives.item_of[holder] = Some((arena, ItemId::new(items.len())));
             let (bytes, size) = (self.size_of)(holder, arena);
-            items.push(Item { bytes, size, birth: self.now, death, ..Item::default() });
+            let place = if self.now == 0 { Place::given(holder) } else { self.lives.outline.place() };
+            items.push(Item { bytes, size, birth: self.now, death, place, ..Item::default() });
             bytes
         };
         (holder == id).then_some(bytes)
@@ -213,11 +228,15 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         for copy in &self.routing.copies[range] {
             let from =
                 self.touch_until(copy.from, if copy.route == Route::Blocking { self.now } else { self.now + tick });
+            let is_listed = !copy.repeat && !copy.refresh;
+            if is_listed {
+                self.lives.outline.copy_from(from);
+            }
             self.now += tick;
             let to = self.touch(copy.to);
             self.now += tick;
-            if !copy.repeat && !copy.refresh {
-                self.lives.outline.copy(from, to);
+            if is_listed {
+                self.lives.outline.result(to);
             }
         }
     }
@@ -273,14 +292,12 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             if !used[id] {
                 item.content = Content::Nothing(item.death);
             } else if shape.op.none || !is_node {
-                (item.content, item.is_lucky) = (Content::Given, spares_inputs);
+                item.content = Content::Given;
+                survivors.extend(spares_inputs.then_some(id));
             }
         }
-        for copy in &routing.copies {
-            let source = self.lives.item_of[copy.from].filter(|&(arena, _)| routing.homes[copy.to] == Some(arena));
-            self.item(copy.to).filter(|_| routing.stand_in(graph, copy.to).is_some()).into_iter().for_each(|item| {
-                (item.multiplied, item.copy_of) = (true, source.map(|(_, source)| source));
-            });
+        for copy in routing.copies.iter().filter(|copy| routing.stand_in(graph, copy.to).is_some()) {
+            self.item(copy.to).into_iter().for_each(|item| item.multiplied = true);
         }
         for id in survivors {
             self.touch_until(id, FOREVER);
@@ -292,18 +309,28 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         let Some((arena, id)) = self.lives.item_of[node] else { return };
         let item = self.lives.items[arena][id];
         let operands = &routing.operands[graph.edges(node)];
-        let sharers = |operand| operands.iter().filter(|&&other| routing.holder(graph, other).0 == operand).count();
-        let mut candidates = operands.iter().filter_map(|&operand| {
-            let (home, parent) = self.lives.item_of[operand]?;
+        let geometry = |id| &graph.shape(routing.original(graph, id)).signature.geometry;
+        let (mut parents, mut has_chosen) = ([None; 2], false);
+        for &operand in operands {
+            let (holder, _) = routing.holder(graph, operand);
+            let Some((home, parent)) = self.lives.item_of[holder] else { continue };
             let source = &self.lives.items[home][parent];
             let free = source.death == item.birth && source.birth < item.birth && !(pipelined && source.multiplied);
-            let geometry = |id| &graph.shape(routing.original(graph, id)).signature.geometry;
-            let fits = free && sharers(operand) == 1 && geometry(operand) == geometry(node);
-            self.lives.has_foreign_parents |= fits && home != arena;
-            fits.then_some((home == arena && source.size >= item.size).then_some(parent))
-        });
-        // Stock takes the first candidate and so spares the second, also when the first is out of reach here.
-        let parents = [candidates.next().flatten(), candidates.next().flatten()];
+            let sharers = || operands.iter().copied().filter(|&other| routing.holder(graph, other).0 == holder);
+            let is_aligned = |other| routing.holder(graph, other).1 == 0 && geometry(other) == geometry(node);
+            if !free || !sharers().all(is_aligned) {
+                continue;
+            }
+            let parent = (home == arena && source.size >= item.size).then_some(parent);
+            // Stock takes the first candidate and so spares the second, also when the first is out of reach here.
+            let is_candidate = holder == operand && sharers().count() == 1;
+            self.lives.has_foreign_parents |= is_candidate && home != arena;
+            if is_candidate && !std::mem::replace(&mut has_chosen, true) {
+                parents[0] = parent;
+            } else {
+                parents[1] = parents[1].or(parent);
+            }
+        }
         self.lives.items[arena][id].parents = parents;
     }
 }
@@ -319,14 +346,4 @@ pub fn sparing_inputs(items: &[Item]) -> Vec<Item> {
         kept.push(Item { death: if is_kept { FOREVER } else { item.needed_until() }, parents, ..item });
     }
     kept
-}
-
-/// The items, with those that are `chosen` kept to the end.
-pub fn keeping(items: &[Item], chosen: impl Fn(usize) -> bool) -> Vec<Item> {
-    let keep = |(at, &item): (usize, &Item)| Item {
-        death: if chosen(at) { FOREVER } else { item.death },
-        parents: item.parents.map(|parent| parent.filter(|parent| !chosen(parent.index()))),
-        ..item
-    };
-    items.iter().enumerate().map(keep).collect()
 }

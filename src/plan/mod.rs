@@ -49,7 +49,8 @@ macro_rules! id {
     };
 }
 
-pub mod baseline;
+mod adapt;
+mod baseline;
 #[cfg(any(test, feature = "fuzzing"))]
 mod check;
 mod connect;
@@ -62,6 +63,7 @@ pub mod lifetimes;
 pub mod memory;
 pub mod outline;
 pub mod pack;
+pub mod packing;
 pub mod place;
 pub mod ranges;
 pub mod reserve;

@@ -13,6 +13,17 @@ pub const MAX_SOURCES: usize = 10;
 /// Above every index of a node's `src`.
 const RESULT: u8 = u8::MAX;
 
+/// What stock remembers a tensor's address under.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Place(u32);
+
+impl Place {
+    /// For a tensor that is placed before any node runs. Stock lists the leafs first, and in the graph's order.
+    pub fn given(id: TensorId) -> Self {
+        Self(!id.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Demand {
     /// The node's position and the slot in it.
@@ -33,6 +44,12 @@ impl Outline {
         Self { demands: Vec::with_capacity(demands), nodes: 0 }
     }
 
+    /// That of the node at hand.
+    #[inline]
+    pub fn place(&self) -> Place {
+        Place(self.nodes)
+    }
+
     /// Notes a source of the node at hand. Slots must ascend.
     #[inline]
     pub fn source(&mut self, slot: u8, bytes: Option<u64>) {
@@ -48,11 +65,10 @@ impl Outline {
         self.nodes += 1;
     }
 
-    /// Notes a copy: a view that keeps its source alive, then its destination.
-    pub fn copy(&mut self, from: Option<u64>, to: Option<u64>) {
-        self.source(0, from);
+    /// Notes the view that keeps a copy's source alive. The copy's destination is the next result.
+    pub fn copy_from(&mut self, bytes: Option<u64>) {
+        self.source(0, bytes);
         self.result(None);
-        self.result(to);
     }
 
     /// Whether `other` has as many nodes, and each of its demands finds as many bytes in the same place here.

@@ -98,7 +98,16 @@ pub fn fits(extents: &[u64], chunks: &[u64]) -> bool {
 
 /// Each item takes the tightest hole that has room, in one of at most `most_chunks` chunks.
 pub fn in_birth_order(items: &[Item], rules: Rules, most_chunks: usize) -> Layout {
-    let mut chunks: Vec<Chunk> = Vec::new();
+    pack(Vec::new(), items, rules, most_chunks)
+}
+
+/// The same, in chunks of which the first `extents` bytes are taken.
+pub fn above(extents: &[u64], items: &[Item], rules: Rules) -> Layout {
+    let chunk = |&top: &u64| Chunk { limit: top.max(rules.max_chunk), top, high: top, ..Chunk::default() };
+    pack(extents.iter().map(chunk).collect(), items, rules, MAX_CHUNKS)
+}
+
+fn pack(mut chunks: Vec<Chunk>, items: &[Item], rules: Rules, most_chunks: usize) -> Layout {
     let mut spots: Vec<Spot> = Vec::with_capacity(items.len());
     let mut bequeathed = vec![false; items.len()];
     items.iter().filter_map(|item| item.parents[0]).for_each(|parent| bequeathed[parent] = true);

@@ -5,16 +5,17 @@
 //! takes its addresses, whatever other graphs ran in between.
 //!
 //! Three things come before a promise, all from the [baseline](super::baseline): no arena is made larger than stock's,
-//! nothing is overwritten that stock would spare, and kernels [fuse](super::fusion) as they do on stock.
+//! no input is overwritten that stock would spare, and kernels [fuse](super::fusion) as they do on stock. A caller that
+//! may read any result gets the baseline itself, and a promise only once a backend has refused the memory for that.
 
-use super::baseline::{Baseline, Packing};
+use super::baseline::Baseline;
 use super::devices::ArenaId;
 use super::fusion;
-use super::lifetimes::{Item, Lifetimes, keeping, sparing_inputs};
+use super::lifetimes::{Item, Lifetimes, sparing_inputs};
 use super::pack::{Layout, MAX_CHUNKS, Rules, STOCK_CHUNKS, fits, in_birth_order, total};
+use super::packing::Packing;
 use super::search::tighter;
 use rustc_hash::FxHasher;
-use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
@@ -49,18 +50,21 @@ impl Arrangement {
 
 pub struct Reservations {
     arenas: Vec<Reservation>,
+    /// By arena.
+    rules: Vec<Rules>,
     pipelined: bool,
     last: Option<Arrangement>,
 }
 
 impl Reservations {
     pub fn new(rules: impl Iterator<Item = Rules>, pipelined: bool) -> Self {
-        Self { arenas: rules.map(Reservation::new).collect(), pipelined, last: None }
+        let rules: Vec<_> = rules.collect();
+        Self { arenas: rules.iter().copied().map(Reservation::new).collect(), rules, pipelined, last: None }
     }
 
     /// The same arenas with nothing reserved.
     pub fn fresh(&self) -> Self {
-        Self::new(self.arenas.iter().map(|arena| arena.rules), self.pipelined)
+        Self::new(self.rules.iter().copied(), self.pipelined)
     }
 
     /// The bytes that stock would hold for an arena now.
@@ -81,18 +85,21 @@ impl Reservations {
         (0..self.arenas.len()).map(ArenaId::new).all(|id| self.suffice(id, arrangement, &chunks(id)))
     }
 
-    /// By arena and item: the results that would outlast the graph in a new layout of stock's.
-    pub fn lasting_results(&self, lifetimes: &Rc<Lifetimes>) -> Vec<Vec<bool>> {
-        self.baseline(lifetimes).packings.iter().map(|packing| packing.lasting_results()).collect()
+    /// Whether the buffers that stock would have now are large enough.
+    pub fn suffice_on_stock(&self, arrangement: &Arrangement) -> bool {
+        self.arenas.iter().zip(&arrangement.baseline.extents).all(|(arena, extents)| fits(extents, &arena.stock_chunks))
     }
 
-    fn baseline(&self, lifetimes: &Rc<Lifetimes>) -> Rc<Baseline> {
-        Rc::new(Baseline::new(lifetimes, self.arenas.iter().map(|arena| arena.rules), self.pipelined))
-    }
-
-    /// Whether stock would go on with the last graph's layout for these items.
-    pub fn keeps_layout_for(&self, lifetimes: &Lifetimes) -> bool {
-        self.last.as_ref().is_some_and(|last| last.baseline.has_room_for(lifetimes))
+    /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are those
+    /// of its `own` arrangement.
+    pub fn inherited_homes(
+        &self,
+        lifetimes: &Lifetimes,
+        own: &Arrangement,
+        intent: Intent,
+    ) -> Option<Vec<Option<ArenaId>>> {
+        let last = &self.last.as_ref()?.baseline;
+        (intent == Intent::Run && !Rc::ptr_eq(last, &own.baseline)).then(|| last.homes_for(lifetimes))?
     }
 
     /// Stock will plan the next graph anew, even if it fits the last one's layout.
@@ -111,15 +118,12 @@ impl Reservations {
     ) -> Option<Arrangement> {
         let was = |baseline: &Rc<Baseline>| known.is_some_and(|known| Rc::ptr_eq(&known.baseline, baseline));
         let last = self.last.as_ref().filter(|_| intent == Intent::Run);
-        let kept = last.filter(|last| was(&last.baseline) || last.baseline.serves(lifetimes));
-        let own = known.filter(|known| Rc::ptr_eq(&known.baseline.lifetimes, lifetimes));
-        let baseline = match (kept, last) {
-            (Some(kept), _) => kept.baseline.clone(),
-            (None, Some(refused)) if refused.baseline.passes_for(lifetimes) => {
-                self.baseline(&Rc::new(refused.baseline.with_its_luck(lifetimes)))
-            }
-            _ => own.map_or_else(|| self.baseline(lifetimes), |own| own.baseline.clone()),
-        };
+        let keep =
+            |last: &Rc<Baseline>| if was(last) { Some(last.clone()) } else { last.kept_for(lifetimes, &self.rules) };
+        let own = || known.map(|known| &known.baseline).filter(|own| own.is_made_for(lifetimes)).cloned();
+        let baseline = last.and_then(|last| keep(&last.baseline)).or_else(own);
+        let baseline = baseline.unwrap_or_else(|| Baseline::new(lifetimes, &self.rules, self.pipelined));
+        let kept = last.filter(|last| Rc::ptr_eq(&last.baseline, &baseline));
         if was(&baseline) && known.is_some_and(|known| self.all_suffice(known, &chunks)) {
             return None;
         }
@@ -143,10 +147,15 @@ impl Reservations {
         if total(&promised) <= total(stock) { promised } else { needed.clone() }
     }
 
-    /// For an arena whose buffers could not be allocated: whether to try again without stock's oversized last chunk.
-    pub fn spread(&mut self, id: ArenaId, arrangement: &Arrangement) -> bool {
-        let arena = &mut self.arenas[id];
-        arena.is_oversized(&arrangement.packings[id]) && !std::mem::replace(&mut arena.must_spread, true)
+    /// For an arena whose buffers could not be allocated: whether to try again, without stock's oversized last chunk or
+    /// in a layout that was promised.
+    pub fn refused(&mut self, id: ArenaId, arrangement: &Arrangement, intent: Intent) -> bool {
+        let (arena, packing) = (&mut self.arenas[id], &arrangement.packings[id]);
+        let is_smaller = |promise: &Known| {
+            promise.packing.layout.total() < packing.layout.total() && promise.packing.covers(&packing.items)
+        };
+        let has_promise = intent == Intent::Run && arena.promises.iter().any(is_smaller);
+        (has_promise || arena.is_oversized(packing)) && !std::mem::replace(&mut arena.was_refused, true)
     }
 
     /// Notes an arrangement that was only measured. Stock then frees the buffers that are too small for it.
@@ -180,8 +189,8 @@ struct Reservation {
     floor: Vec<u64>,
     /// The buffers that stock would have now.
     stock_chunks: Vec<u64>,
-    /// The backend has refused a chunk above its limit.
-    must_spread: bool,
+    /// The backend has refused the buffers that stock would ask for, so any layout is better than stock's.
+    was_refused: bool,
     promises: VecDeque<Known>,
     recent: VecDeque<Known>,
 }
@@ -202,7 +211,7 @@ fn timing(items: &[Item]) -> u64 {
 impl Reservation {
     fn new(rules: Rules) -> Self {
         let (floor, stock_chunks, promises, recent) = Default::default();
-        Self { rules, floor, stock_chunks, must_spread: false, promises, recent }
+        Self { rules, floor, stock_chunks, was_refused: false, promises, recent }
     }
 
     fn stock_chunks_for<'a>(&'a self, extents: &'a [u64]) -> &'a [u64] {
@@ -211,7 +220,7 @@ impl Reservation {
 
     /// Whether it has run out of chunks, and needs one above the limit for that reason.
     fn is_oversized(&self, packing: &Packing) -> bool {
-        packing.layout.extents.len() == STOCK_CHUNKS && packing.layout.extents[0] > self.rules.max_chunk
+        packing.layout.extents.len() >= STOCK_CHUNKS && packing.layout.extents[0] > self.rules.max_chunk
     }
 
     /// `last` is the packing of the graph before, if stock would keep its addresses.
@@ -224,6 +233,9 @@ impl Reservation {
         intent: Intent,
         pipelined: bool,
     ) -> Rc<Packing> {
+        if !lifetimes.may_repack && !self.was_refused {
+            return stock.clone();
+        }
         let (items, fused) = (&lifetimes.items[id], &lifetimes.fused[id]);
         let fuses_alike = |layout: &Layout| fusion::is_alike(fused, items, layout, &stock.layout);
         let serves = |packing: &Packing| {
@@ -232,14 +244,8 @@ impl Reservation {
         let usable = |packing: &&Rc<Packing>| {
             fits(&packing.layout.extents, room) && (Rc::ptr_eq(packing, stock) || serves(packing))
         };
-        let lasts = LazyCell::new(|| stock.lasting_results());
-        // A layout for the same shape spares what lasts at that layout's sizes.
-        let spares_results = |known: &&Known| {
-            let spares = |ours: Vec<bool>| lasts.iter().zip(ours).all(|(&theirs, ours)| ours || !theirs);
-            !lifetimes.spares_results || known.timing == timing(items) || spares(known.packing.lasting_results())
-        };
         let others = self.promises.iter().chain(&self.recent).filter(|_| self.rules.min_saving.is_some());
-        let others = others.filter(|known| usable(&&known.packing)).filter(spares_results).map(|known| &known.packing);
+        let others = others.map(|known| &known.packing).filter(usable);
         if let Some(known) = last.into_iter().chain([stock]).filter(usable).chain(others).next() {
             return known.clone();
         }
@@ -253,14 +259,15 @@ impl Reservation {
         let searches = self.rules.any_order && (intent == Intent::Reserve || !self.promises.is_empty());
         // Stock's size less the least saving, or its size for a layout that keeps within the limit for a chunk.
         let most = match self.rules.min_saving {
-            _ if oversized && self.must_spread => u64::MAX,
+            _ if oversized && self.was_refused => u64::MAX,
+            _ if !lifetimes.may_repack => return stock.clone(),
             Some(_) if oversized => stock.layout.total(),
             Some(saving) if (pipelined || searches) && saving <= stock.layout.total() => stock.layout.total() - saving,
             _ => return stock.clone(),
         };
-        let mut items = sparing_inputs(&keeping(items, |at| lifetimes.spares_results && lasts[at]));
+        let mut items = sparing_inputs(items);
         fusion::keep_apart(fused, &mut items);
-        let is_allowed = |layout: &Layout| (oversized && self.must_spread) || fuses_alike(layout);
+        let is_allowed = |layout: &Layout| (oversized && self.was_refused) || fuses_alike(layout);
         let plain = (oversized || pipelined).then(|| in_birth_order(&items, self.rules, MAX_CHUNKS).largest_first());
         let plain = plain.filter(|layout| layout.total() <= most && is_allowed(layout));
         let is_enough = plain.as_ref().is_some_and(|layout| fits(&layout.extents, room));

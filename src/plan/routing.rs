@@ -133,7 +133,7 @@ pub struct Routing {
     pub volatile: Vec<TensorId>,
     /// In a pipeline: the inputs that have memory already, each with the arena in which stock keeps spares of it.
     pub spares: Vec<(TensorId, ArenaId)>,
-    /// A node reads written bytes where they are, of which stock would make a copy.
+    /// A node uses bytes where they are, of which stock would give it a copy that is stale or that it writes.
     pub omits_a_copy: bool,
 }
 
@@ -171,13 +171,15 @@ impl Routing {
     }
 
     /// Sets each split's [`Traffic::moves_in_order`], once the homes and the routes are settled.
-    pub(super) fn note_moves(&mut self, graph: &Graph) {
+    pub(super) fn note_moves(&mut self, graph: &Graph, devices: &Devices) {
         for split in self.split_ids() {
             let home = |id| self.homes[self.holder(graph, id).0];
-            let stays = |copy: &Transfer| {
-                copy.route == Route::Blocking && home(copy.to).is_some() && home(copy.from) == home(copy.to)
-            };
-            self.traffic[split].moves_in_order = self.copies[self.traffic[split].inbound.clone()].iter().any(stays);
+            let inbound = self.copies[self.traffic[split].inbound.clone()].iter();
+            let stays = |copy: &&Transfer| copy.route == Route::Blocking && home(copy.from) == home(copy.to);
+            let mut arenas = inbound.filter(stays).filter_map(|copy| home(copy.to)).peekable();
+            // Only the host's copy is right where it overlaps its source.
+            let in_order = arenas.peek().is_some() && arenas.all(|arena| devices.arenas[arena].memory.host);
+            self.traffic[split].moves_in_order = in_order;
         }
     }
 

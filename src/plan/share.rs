@@ -7,8 +7,9 @@
 use super::Schedule;
 use super::devices::{ArenaId, Devices};
 use super::graph::{Graph, TensorId};
-use super::lifetimes::{Lifetimes, lifetimes};
+use super::lifetimes::{Lifetimes, Shared, lifetimes, sparing_inputs};
 use super::routing::{Route, Routing};
+use std::rc::Rc;
 
 /// Moves each node into the arena of the source that it can overwrite, where `may_move` allows it from the one to the
 /// other.
@@ -50,11 +51,15 @@ pub fn makes_a_difference(devices: &Devices, lifetimes: &Lifetimes) -> bool {
     lifetimes.has_foreign_parents || (0..devices.arenas.len()).map(ArenaId::new).any(is_merged)
 }
 
-/// Marks the results that last in the layout of the `shared` lifetimes, so that they last when kept `apart` too.
-pub fn note_lucky_results(apart: &mut Lifetimes, shared: &Lifetimes, lasts: &[Vec<bool>]) {
-    for ((arena, item), (home, twin)) in apart.item_of.iter().zip(&shared.item_of).filter_map(|(a, b)| a.zip(*b)) {
-        apart.items[arena][item].is_lucky |= lasts[home.index()][twin];
+/// Readies the lifetimes of backends that are kept apart. `shared` gives those of the [`shared`] routing.
+pub fn kept_apart(devices: &Devices, mut apart: Lifetimes, shared: impl FnOnce() -> Lifetimes) -> Lifetimes {
+    if apart.may_repack {
+        apart.items.iter_mut().for_each(|items| *items = sparing_inputs(items));
+    } else {
+        let arenas = (0..devices.arenas.len()).map(|arena| merged(devices, ArenaId::new(arena))).collect();
+        apart.shared = Some(Shared { lifetimes: Rc::new(shared()), arenas });
     }
+    apart
 }
 
 /// Whoever reads a result where it was meant to be must be able to read it in the other arena too.
@@ -71,14 +76,12 @@ pub fn shared(graph: &Graph, devices: &Devices, apart: &Routing, schedule: &Sche
     reroute(graph, devices, apart, routing)
 }
 
-/// The same routing with the arenas of an `earlier` graph's, as stock has them if it keeps that graph's layout.
-pub fn inherited(graph: &Graph, devices: &Devices, apart: &Routing, earlier: &Routing) -> Option<Routing> {
-    let is_allowed = |homes: (&Option<ArenaId>, &Option<ArenaId>)| match homes {
-        (&Some(own), &Some(other)) => may_move(devices, own, other),
-        (own, other) => own == other,
-    };
-    (apart.homes.len() == earlier.homes.len() && apart.homes.iter().zip(&earlier.homes).all(is_allowed))
-        .then(|| reroute(graph, devices, apart, Routing { homes: earlier.homes.clone(), ..apart.clone() }))
+/// The same routing with the `homes` that stock gives it by keeping an earlier graph's layout, if those are within reach.
+pub fn inherited(graph: &Graph, devices: &Devices, apart: &Routing, homes: Vec<Option<ArenaId>>) -> Option<Routing> {
+    let mut moves = apart.homes.iter().zip(&homes).filter_map(|(&own, &other)| own.zip(other));
+    moves
+        .all(|(own, other)| may_move(devices, own, other))
+        .then(|| reroute(graph, devices, apart, Routing { homes, ..apart.clone() }))
 }
 
 /// Mends the copies of a routing whose tensors have left the arenas that they have in `apart`.
@@ -92,6 +95,6 @@ fn reroute(graph: &Graph, devices: &Devices, apart: &Routing, mut routing: Routi
     for copy in routing.copies.iter_mut().filter(|copy| has_moved(copy.from) || has_moved(copy.to)) {
         (copy.route, copy.early) = (Route::Blocking, false);
     }
-    routing.note_moves(graph);
+    routing.note_moves(graph, devices);
     routing
 }

@@ -59,8 +59,9 @@ impl Scheduler {
         self.unload();
         limits::check(graph)?;
         let mut planner = self.planner.borrow_mut();
+        let (in_place, is_watched) = (self.in_place(), self.callbacks.eval.get().is_some());
         let entry =
-            planner.route(&self.backends, &self.workspace, graph, self.in_place(), &self.assignments.borrow())?;
+            planner.route(&self.backends, &self.workspace, graph, in_place, &self.assignments.borrow(), is_watched)?;
         self.last.replace(Some(entry.routed.clone()));
         // Backends optimize in here, so no other thread may give them the window's work meanwhile.
         let window = self.windowing.as_ref().map(|windowing| windowing.window.enter());
@@ -96,7 +97,7 @@ impl Scheduler {
             let could_share = self.could_share(&arranged.memory.lifetimes);
             if !self.workspace.fits(&arranged.memory.arrangement) {
                 if !std::mem::replace(&mut reported, true) {
-                    self.report_growth(graph, previous.as_deref(), cut.routed());
+                    self.report_growth(graph, previous.as_deref(), &arranged);
                 }
                 self.backends.queues().for_each(Queue::drain);
                 if could_share && self.must_share(&cut) {
@@ -115,8 +116,10 @@ impl Scheduler {
         }
     }
 
-    /// Tells the realloc callback and `GGML_SCHED_DEBUG_REALLOC` that the buffers are too small for a graph.
-    fn report_growth(&self, graph: Graph, previous: Option<&Routed>, routed: &Routed) {
+    /// Tells the realloc callback that the buffers are too small for a graph, and `GGML_SCHED_DEBUG_REALLOC` if stock's
+    /// would be too.
+    fn report_growth(&self, graph: Graph, previous: Option<&Routed>, arranged: &Arranged) {
+        let routed = &*arranged.routed;
         let size = |routed: &Routed| (routed.graph.n_nodes, routed.graph.n_leafs, routed.routing.stand_ins.len());
         let placement_changed = self.has_moved(previous, routed);
         let size_changed = previous.map(size) != Some(size(routed));
@@ -125,7 +128,9 @@ impl Scheduler {
         }
         let level = self.settings.get().debug_realloc;
         ensure!(
-            level == 0 || (level == 1 && (placement_changed || size_changed)),
+            level == 0
+                || (level == 1 && (placement_changed || size_changed))
+                || self.workspace.fits_on_stock(&arranged.memory.arrangement),
             "unexpected graph reallocation: the compute buffers are too small for a graph of {} nodes and {} leafs \
              (GGML_SCHED_DEBUG_REALLOC={level})",
             routed.graph.n_nodes,

@@ -102,8 +102,6 @@ pub struct Planner {
     pub numbering: Numbering,
     pub rewriter: Arc<Mutex<Rewriter>>,
     cache: Cache<Entry>,
-    /// The last graph that was given addresses, with the arenas that it got.
-    last_arranged: RefCell<Option<Rc<Routed>>>,
 }
 
 struct Lens<'a>(&'a Owned, &'a Backends);
@@ -121,7 +119,7 @@ impl Buffers for Lens<'_> {
 impl Planner {
     pub fn new(workspace: &Workspace) -> Self {
         let rewriter = Rewriter::shared(workspace.owned.view());
-        Self { numbering: Numbering::default(), rewriter, cache: Cache::default(), last_arranged: RefCell::default() }
+        Self { numbering: Numbering::default(), rewriter, cache: Cache::default() }
     }
 
     /// Of the graph that was last placed.
@@ -135,7 +133,8 @@ impl Planner {
         routed.edits.first().is_some_and(is_undone) && self.rewriter.lock().was_overruled
     }
 
-    /// Places the graph's nodes, and leaves the graph's tensors in the numbering.
+    /// Places the graph's nodes, and leaves the graph's tensors in the numbering. It `is_watched` by an eval callback,
+    /// through which any program can reach llama.cpp's tensors.
     pub fn route(
         &mut self,
         backends: &Backends,
@@ -143,6 +142,7 @@ impl Planner {
         graph: ggml::Graph,
         in_place: Choice,
         assignments: &Assignments,
+        is_watched: bool,
     ) -> Result<Rc<Entry>, Error> {
         let Self { numbering, cache, rewriter, .. } = self;
         let lens = Lens(&workspace.owned, backends);
@@ -150,7 +150,8 @@ impl Planner {
             let known = assignments.iter().filter_map(|(&tensor, wish)| Some((numbering.id(tensor)?, wish.backend)));
             let mut assigned: Vec<_> = known.collect();
             assigned.sort_unstable();
-            Wishes { assigned, pinned: Vec::new(), is_strict: llama::is_graph(&numbering.tensors[..numbering.n_leafs]) }
+            let is_strict = !is_watched && llama::is_graph(&numbering.tensors[..numbering.n_leafs]);
+            Wishes { assigned, pinned: Vec::new(), is_strict }
         };
         rewriter.lock().restore_leafs(graph)?;
         let mut snapshot = Snapshot::new(numbering, graph, &lens);

@@ -43,7 +43,8 @@ fn reserved(seed: u64, tight: bool, fuses: bool, graph: Option<&Builder>) -> Rc<
         (ty.rules.min_saving, ty.rules.fuses) = ((tight && !is_host).then_some(1), fuses);
     }
     let (mut model, graphs) = random_setup(&mut Rng::with_seed(seed), &rig, 1);
-    let built = graph.unwrap_or(&graphs[0]).build(MAX_SCALE);
+    let mut built = graph.unwrap_or(&graphs[0]).build(MAX_SCALE);
+    built.graph.wishes.is_strict = true;
     model.reserve(&built);
     model.allocate(&built);
     model.allocated.expect("a graph is allocated").0

@@ -15,6 +15,7 @@ use crate::plan::pack::fits;
 use crate::plan::place::Oracle;
 use crate::plan::ranges::{Space, Span};
 use crate::plan::reserve::{Intent, Reservations};
+use crate::plan::routing::Routing;
 use crate::plan::split::SplitId;
 use crate::plan::stage::{Manner, Staging};
 use crate::plan::steps::Region;
@@ -106,11 +107,17 @@ impl Model {
         };
         let routing = if rig.shares { share::shared(graph, devices, &routing, &schedule) } else { routing };
         let fuses: Vec<_> = devices.arenas.iter().map(|arena| self.type_of(arena.memory).rules.fuses).collect();
-        let lives = lifetimes(graph, &routing, &schedule, &fuses, devices.pipelined, |id, arena| {
-            let ty = self.type_of(devices.arenas[arena].memory);
-            let bytes = ty.padded(graph.shape(routing.original(graph, id)));
-            (bytes, bytes.next_multiple_of(ty.rules.alignment))
-        });
+        let lives_of = |routing: &Routing| {
+            lifetimes(graph, routing, &schedule, &fuses, devices.pipelined, |id, arena| {
+                let ty = self.type_of(devices.arenas[arena].memory);
+                let bytes = ty.padded(graph.shape(routing.original(graph, id)));
+                (bytes, bytes.next_multiple_of(ty.rules.alignment))
+            })
+        };
+        let mut lives = lives_of(&routing);
+        if !rig.shares && share::makes_a_difference(devices, &lives) {
+            lives = share::kept_apart(devices, lives, || lives_of(&share::shared(graph, devices, &routing, &schedule)));
+        }
         let lives = Rc::new(lives);
         let arrangement = self.reservations.arrange(&lives, None, |arena| self.chunk_sizes(arena), intent);
         let arrangement = arrangement.expect("no addresses were known");

@@ -44,13 +44,9 @@ fn assert_valid(items: &[Item], layout: &Layout, rules: Rules) {
     }
 }
 
-fn reserved(items: &[Item], rules: Rules, spares_results: bool) -> Layout {
-    let lifetimes = Rc::new(Lifetimes {
-        items: vec![items.to_vec()],
-        fused: vec![Vec::new()],
-        spares_results,
-        ..Lifetimes::default()
-    });
+fn reserved(items: &[Item], rules: Rules, may_repack: bool) -> Layout {
+    let lifetimes =
+        Rc::new(Lifetimes { items: vec![items.to_vec()], fused: vec![Vec::new()], may_repack, ..Lifetimes::default() });
     let arrangement =
         Reservations::new([rules].into_iter(), false).arrange(&lifetimes, None, |_| Vec::new(), Intent::Reserve);
     arrangement.expect("no addresses were known").packings[0].layout.clone()
@@ -72,7 +68,7 @@ fn layouts_are_valid_no_larger_than_stocks_and_spare_its_inputs() {
             Rules { any_order: true, fuses: false, min_saving: Some(1), alignment, max_chunk },
             random_items(rng, alignment),
         );
-        let (stock, searched) = (in_birth_order(&items, rules, STOCK_CHUNKS), reserved(&items, rules, false));
+        let (stock, searched) = (in_birth_order(&items, rules, STOCK_CHUNKS), reserved(&items, rules, true));
         assert_valid(&items, &stock, rules);
         assert_valid(&items, &searched, rules);
         assert!(searched.total() <= stock.total());
@@ -83,62 +79,15 @@ fn layouts_are_valid_no_larger_than_stocks_and_spare_its_inputs() {
             assert!(!is_spared || !is_overwritten(&items, &searched, index), "item {index} is overwritten");
             spared += usize::from(is_spared && is_improved && items[index].size > 0 && items[index].death != FOREVER);
         }
+        assert_eq!(reserved(&items, rules, false), stock.clone().largest_first());
         if stock.extents.len() < STOCK_CHUNKS {
-            assert_eq!(reserved(&items, Rules { any_order: false, ..rules }, false), stock.largest_first());
+            assert_eq!(reserved(&items, Rules { any_order: false, ..rules }, true), stock.largest_first());
         }
     });
     assert!(
         !enough || (improved >= 300 && spared >= 3),
         "{improved} layouts were improved, with {spared} inputs spared"
     );
-}
-
-#[test]
-fn a_tight_layout_spares_the_results_that_stocks_does_if_asked() {
-    let (mut improved, mut lost) = (0, 0);
-    let enough = for_each_seed(1500, |rng| {
-        let rules = Rules { any_order: true, fuses: false, min_saving: Some(1), alignment: 4, max_chunk: u64::MAX };
-        let items = random_items(rng, rules.alignment);
-        let stock = in_birth_order(&items, rules, STOCK_CHUNKS);
-        let loses = |layout: &Layout| {
-            (0..items.len()).any(|at| is_overwritten(&items, layout, at) && !is_overwritten(&items, &stock, at))
-        };
-        let sparing = reserved(&items, rules, true);
-        assert_valid(&items, &sparing, rules);
-        assert!(sparing.total() <= stock.total() && !loses(&sparing));
-        improved += usize::from(sparing.total() < stock.total());
-        lost += usize::from(loses(&reserved(&items, rules, false)));
-    });
-    assert!(!enough || (improved >= 200 && lost >= 200), "{improved} layouts were improved, and {lost} lost a result");
-}
-
-#[test]
-fn the_reservation_of_another_shape_is_used_only_if_it_spares_them_too() {
-    let mut lost = 0;
-    let enough = for_each_seed(1500, |rng| {
-        let rules = Rules { any_order: true, fuses: false, min_saving: Some(1), alignment: 4, max_chunk: u64::MAX };
-        let reserved = random_items(rng, rules.alignment);
-        let mut items = reserved.clone();
-        let Some(shorter) = items.iter_mut().rfind(|item| item.death == FOREVER && item.birth > 0) else { return };
-        shorter.death = shorter.birth;
-        let stock = in_birth_order(&items, rules, STOCK_CHUNKS);
-        let loses = |spares_results| {
-            let lives = |items: &[Item], leafs| {
-                let (items, fused) = (vec![items.to_vec()], vec![Vec::new()]);
-                Rc::new(Lifetimes { counts: [leafs, 0, 0, 0, 0], items, fused, spares_results, ..Lifetimes::default() })
-            };
-            let mut reservations = Reservations::new([rules].into_iter(), false);
-            let first = reservations.arrange(&lives(&reserved, 0), None, |_| Vec::new(), Intent::Reserve).unwrap();
-            let chunks = |_| first.packings[0].layout.extents.clone();
-            reservations.remember(&first, chunks, Intent::Reserve);
-            let second = reservations.arrange(&lives(&items, 1), None, chunks, Intent::Run).unwrap();
-            let layout = &second.packings[0].layout;
-            (0..items.len()).any(|at| is_overwritten(&items, layout, at) && !is_overwritten(&items, &stock, at))
-        };
-        assert!(!loses(true));
-        lost += usize::from(loses(false));
-    });
-    assert!(!enough || lost >= 50, "{lost} layouts lost a result");
 }
 
 #[test]
@@ -170,7 +119,9 @@ fn a_reserved_shape_never_grows_a_buffer() {
         rig.types.iter_mut().filter(|_| others > 0).for_each(|ty| ty.rules.max_chunk = u64::MAX);
         // How kernels fuse on stock comes before a promise.
         rig.types.iter_mut().for_each(|ty| ty.rules.fuses = false);
-        let (mut model, graphs) = random_setup(rng, &rig, 1 + others);
+        let (mut model, mut graphs) = random_setup(rng, &rig, 1 + others);
+        // After another graph, any other caller gets the layout that stock makes anew.
+        graphs[0].is_strict |= others > 0;
         let (reserved, others) = graphs.split_first().expect("there are graphs");
         model.reserve(&reserved.build(MAX_SCALE));
         for scale in [1, MAX_SCALE, 2] {

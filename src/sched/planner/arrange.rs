@@ -3,7 +3,7 @@
 use super::{Cut, Planner, Routed};
 use crate::alloc::workspace::Workspace;
 use crate::plan::devices::Devices;
-use crate::plan::lifetimes::{Lifetimes, sparing_inputs};
+use crate::plan::lifetimes::Lifetimes;
 use crate::plan::memory::MemoryMap;
 use crate::plan::reserve::Intent;
 use crate::plan::routing::Routing;
@@ -23,24 +23,17 @@ impl Planner {
         let Routed { graph, routing, .. } = &**cut.routed();
         let schedule = &cut.schedule();
         let of = |routing: &Routing| workspace.lifetimes(graph, routing, schedule, &self.numbering.tensors);
-        let mut lifetimes = of(routing);
+        let lifetimes = of(routing);
         if !share::makes_a_difference(devices, &lifetimes) {
             return (cut.routed().clone(), Rc::new(lifetimes));
         }
-        let as_on_stock = || {
-            let routing = share::shared(graph, devices, routing, schedule);
-            (Rc::new(of(&routing)), routing)
-        };
+        let shared = || share::shared(graph, devices, routing, schedule);
         if shares {
-            let (lifetimes, routing) = as_on_stock();
-            return (Rc::new(Routed { routing, ..Routed::clone(cut.routed()) }), lifetimes);
+            let routed = Routed { routing: shared(), ..Routed::clone(cut.routed()) };
+            let lifetimes = of(&routed.routing);
+            return (Rc::new(routed), Rc::new(lifetimes));
         }
-        if lifetimes.spares_results {
-            let (shared, _) = as_on_stock();
-            share::note_lucky_results(&mut lifetimes, &shared, &workspace.lasting_results(&shared));
-        }
-        lifetimes.items.iter_mut().for_each(|items| *items = sparing_inputs(items));
-        (cut.routed().clone(), Rc::new(lifetimes))
+        (cut.routed().clone(), Rc::new(share::kept_apart(devices, lifetimes, || of(&shared()))))
     }
 
     /// The addresses for a cut graph. They are inside the present buffers if they can be.
@@ -53,28 +46,21 @@ impl Planner {
         intent: Intent,
     ) -> Rc<Arranged> {
         let own = self.arrange_in_own_arenas(devices, workspace, cut, shares, intent);
-        let differs =
-            |last: &Rc<Routed>| shares && intent == Intent::Run && last.routing.homes != own.routed.routing.homes;
-        let inherit = |last: Rc<Routed>| self.arrange_like(devices, workspace, cut, &last.routing);
-        let arranged = self.last_arranged.take().filter(differs).and_then(inherit).unwrap_or(own);
-        self.last_arranged.replace(Some(arranged.routed.clone()));
-        arranged
+        shares.then(|| self.arrange_in_inherited_arenas(devices, workspace, cut, &own, intent)).flatten().unwrap_or(own)
     }
 
-    /// Where backends share bytes, a result's arena depends on the source that it takes over. If stock keeps the last
-    /// graph's layout, it also keeps that graph's choices, and so may spare an input that this graph would overwrite.
-    fn arrange_like(
+    fn arrange_in_inherited_arenas(
         &self,
         devices: &Devices,
         workspace: &Workspace,
         cut: &Cut,
-        last: &Routing,
+        own: &Arranged,
+        intent: Intent,
     ) -> Option<Rc<Arranged>> {
         let Routed { graph, routing, .. } = &**cut.routed();
-        let routing = share::inherited(graph, devices, routing, last)?;
+        let routing = share::inherited(graph, devices, routing, workspace.inherited_homes(&own.memory, intent)?)?;
         let lifetimes = Rc::new(workspace.lifetimes(graph, &routing, &cut.schedule(), &self.numbering.tensors));
-        let arrangement =
-            workspace.keeps_layout_for(&lifetimes).then(|| workspace.arrange(&lifetimes, None, Intent::Run))??;
+        let arrangement = workspace.arrange(&lifetimes, None, intent)?;
         let memory = MemoryMap::new(graph, &routing, lifetimes, arrangement);
         Some(Rc::new(Arranged::new(Rc::new(Routed { routing, ..Routed::clone(cut.routed()) }), memory)))
     }
