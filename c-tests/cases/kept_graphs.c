@@ -108,34 +108,6 @@ static void at_each_size_and_packing(void (*run)(int64_t n)) {
 TEST(scheduler_spares_an_input_that_stock_spares) { at_each_size_and_packing(twice_through_a_scheduler); }
 TEST(allocator_spares_an_input_that_stock_spares) { at_each_size_and_packing(twice_through_an_allocator); }
 
-// Computes a graph with an intermediate of threes that no flag protects, and returns that.
-static tensor *intermediate_with_packing(const char *packing) {
-    setenv("FERRY_TIGHT_PACKING", packing, 1);
-    tensor *threes = times(3, stored(rig.cpu, 80 << 10, 1));
-    struct job job = widening(threes);
-    CHECK(ggml_backend_sched_reserve(new_sched(), job.g));
-    compute_as_it_is(allocated(job).g);
-    CHECK_ALL(job.y, 6);
-    return threes;
-}
-
-TEST(intermediate_that_stock_spares_is_spared) { CHECK_ALL(intermediate_with_packing("auto"), 3); }
-TEST(intermediate_that_stock_spares_is_spared_without_tight_packing) { CHECK_ALL(intermediate_with_packing("off"), 3); }
-
-FERRY_TEST(tight_packing_reuses_that_intermediate) { CHECK_ALL(intermediate_with_packing("on"), 6); }
-
-// Stock computes the threes in the bytes of x, where no later result of the device lands.
-TEST(intermediate_is_spared_on_a_device_that_reads_host_memory) {
-    ggml_backend_t device = DEVICE(.reads_host = true);
-    new_sched();
-    tensor *x = input("x", WIDTH), *threes = on(device, times(3, x));
-    tensor *copy = on(device, times(2, ggml_cont(rig.ctx, threes)));
-    struct job job = allocated(job_of(x, on(device, ggml_cont(rig.ctx, copy)), 6));
-    compute(job.g, x);
-    CHECK_ALL(job.y, 6);
-    CHECK_ALL(threes, 3);
-}
-
 // y = x, beside a branch that is a bare input of this name. Returns whether y lies on that input.
 static bool lies_on_unread_input(const char *name) {
     enum { N = 16 << 10 };

@@ -38,7 +38,8 @@ add_test(NAME ferry.engine_like_ring_off COMMAND engine-like --only overlap --se
 set_tests_properties(ferry.engine_like_ring_off PROPERTIES
     ENVIRONMENT GGML_SCHED_UMA_RING=0 PASS_REGULAR_EXPRESSION "wrong value")
 add_test(NAME ferry.engine_like_window COMMAND engine-like --with window --seeds 1000)
-add_test(NAME ferry.engine_like_variants COMMAND engine-like --with variants,read-intermediates,callback-reads --seeds 1000)
+add_test(NAME ferry.engine_like_variants
+         COMMAND engine-like --with variants,read-intermediates,callback-reads --seeds 1000)
 set_tests_properties(ferry.engine_like ferry.engine_like_ring_off ferry.engine_like_window ferry.engine_like_variants
     PROPERTIES LABELS ferry TIMEOUT 1200)
 

@@ -55,7 +55,7 @@
     X(ASYNC, "async", "queues sets and gets of its own")                                                               \
     X(UNORDERED, "unordered", "does not wait for those before a blocking call on the same bytes")                      \
     X(EVENTS, "events", "waits with events instead of a synchronize")                                                  \
-    X(WINDOW, "window", "has Ferry hold graphs, and seldom waits; only --with and --only give it")                       \
+    X(WINDOW, "window", "has Ferry hold graphs, and seldom waits; only --with and --only give it")                     \
     X(VARIANTS, "variants", "has graphs that differ in a node or two; only --with and --only give it")
 
 #define AS_ENUMERATOR(id, name, meaning) id,

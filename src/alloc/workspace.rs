@@ -209,8 +209,8 @@ impl Workspace {
         self.reservations.borrow().arrange(lifetimes, known, |arena| self.sizes(arena), intent)
     }
 
-    /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are those
-    /// of its `own` map. A result's arena depends on the source that it took over when that layout was made.
+    /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are
+    /// those of its `own` map. A result's arena depends on the source that it took over when that layout was made.
     pub fn inherited_homes(&self, own: &MemoryMap, intent: Intent) -> Option<Vec<Option<ArenaId>>> {
         self.reservations.borrow().inherited_homes(&own.lifetimes, &own.arrangement, intent)
     }

@@ -1,8 +1,8 @@
 //! Fits a layout of stock's to items that cannot take it as it is.
 //!
 //! It may be for a graph of another shape, or for backends that [share](super::share) bytes. Each item still lies as it
-//! does on stock, relative to those that it overlaps, so nothing is overwritten sooner than there. An item is displaced,
-//! to above the others, only if stock has it in other memory or on a tensor that is still needed.
+//! does on stock, relative to those that it overlaps, so nothing is overwritten sooner than there. An item is
+//! displaced, to above the others, only if stock has it in other memory or on a tensor that is still needed.
 
 use super::devices::ArenaId;
 use super::lifetimes::{Content, FOREVER, Item, ItemId, Lifetimes};

@@ -1,7 +1,7 @@
 //! The addresses that stock ggml would give a graph.
 //!
-//! Programs come to rely on them without knowing: an input that is set once, or a result that is read without the output
-//! flag, is right only while nothing lands on it. So stock's layout is the default, and the measure of any other.
+//! Programs come to rely on them without knowing: an input that is set once, or a result that is read without the
+//! output flag, is right only while nothing lands on it. So stock's layout is the default, and the measure of others.
 //!
 //! Stock keeps its last layout for as long as the next graph fits its [outline](super::outline). Where Ferry cannot use
 //! that as it is, it [adapts](super::adapt) it.
@@ -28,11 +28,11 @@ pub struct Baseline {
 
 impl Baseline {
     /// The layout that stock would make anew. `rules` has an entry for each arena.
-    pub fn new(lifetimes: &Rc<Lifetimes>, rules: &[Rules], pipelined: bool) -> Rc<Self> {
+    pub fn new(lifetimes: &Rc<Lifetimes>, rules: impl Iterator<Item = Rules> + Clone, pipelined: bool) -> Rc<Self> {
         if let Some(shared) = &lifetimes.shared {
-            return Self::new(&shared.lifetimes, rules, pipelined).adapted(lifetimes, rules).0;
+            return Self::new(&shared.lifetimes, rules.clone(), pipelined).adapted(lifetimes, rules).0;
         }
-        let lay_out = |(arena, &rules): (ArenaId, &Rules)| {
+        let lay_out = |(arena, rules): (ArenaId, Rules)| {
             let items = &lifetimes.items[arena];
             let (items, layout, extents) = if pipelined {
                 in_a_pipeline(items, lifetimes.spares.iter().filter(|spare| spare.arena == arena), rules)
@@ -75,7 +75,11 @@ impl Baseline {
     }
 
     /// The layout of the next graph, unless that is to be planned anew.
-    pub fn kept_for(self: &Rc<Self>, lifetimes: &Rc<Lifetimes>, rules: &[Rules]) -> Option<Rc<Self>> {
+    pub fn kept_for(
+        self: &Rc<Self>,
+        lifetimes: &Rc<Lifetimes>,
+        rules: impl Iterator<Item = Rules>,
+    ) -> Option<Rc<Self>> {
         if let Some(serving) = [self].into_iter().chain(&self.original).find(|it| it.serves(lifetimes)) {
             return Some(serving.clone());
         }
@@ -94,9 +98,9 @@ impl Baseline {
     }
 
     /// Stock's very layout, adapted to `lifetimes`, and whether any item had to leave its spot.
-    fn adapted(self: &Rc<Self>, lifetimes: &Rc<Lifetimes>, rules: &[Rules]) -> (Rc<Self>, bool) {
+    fn adapted(self: &Rc<Self>, lifetimes: &Rc<Lifetimes>, rules: impl Iterator<Item = Rules>) -> (Rc<Self>, bool) {
         let (places, mut displaces) = (Places::of(&self.packings), false);
-        let lay_out = |(arena, &rules): (ArenaId, &Rules)| {
+        let lay_out = |(arena, rules): (ArenaId, Rules)| {
             let (packing, displaced) = adapt(&places, lifetimes, arena, rules);
             displaces |= displaced;
             let (ours, stocks) = (&packing.layout.extents, &self.extents[arena]);

@@ -1,8 +1,8 @@
 //! All that stock looks at before it gives a graph the layout of an earlier one.
 //!
 //! Stock lists the nodes in the order in which they run, with two more for each copy, and more for what a backend
-//! wants kept. It remembers the size of each one's result and of each of its sources, by position alone. So swapping two
-//! sources can make it plan anew although every tensor would fit.
+//! wants kept. It remembers the size of each one's result and of each of its sources, by position alone. So swapping
+//! two sources can make it plan anew although every tensor would fit.
 
 use super::devices::{BackendId, Devices};
 use super::graph::{Graph, TensorId};

@@ -50,21 +50,22 @@ impl Arrangement {
 
 pub struct Reservations {
     arenas: Vec<Reservation>,
-    /// By arena.
-    rules: Vec<Rules>,
     pipelined: bool,
     last: Option<Arrangement>,
 }
 
 impl Reservations {
     pub fn new(rules: impl Iterator<Item = Rules>, pipelined: bool) -> Self {
-        let rules: Vec<_> = rules.collect();
-        Self { arenas: rules.iter().copied().map(Reservation::new).collect(), rules, pipelined, last: None }
+        Self { arenas: rules.map(Reservation::new).collect(), pipelined, last: None }
+    }
+
+    fn rules(&self) -> impl Iterator<Item = Rules> + Clone {
+        self.arenas.iter().map(|arena| arena.rules)
     }
 
     /// The same arenas with nothing reserved.
     pub fn fresh(&self) -> Self {
-        Self::new(self.rules.iter().copied(), self.pipelined)
+        Self::new(self.rules(), self.pipelined)
     }
 
     /// The bytes that stock would hold for an arena now.
@@ -90,8 +91,8 @@ impl Reservations {
         self.arenas.iter().zip(&arrangement.baseline.extents).all(|(arena, extents)| fits(extents, &arena.stock_chunks))
     }
 
-    /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are those
-    /// of its `own` arrangement.
+    /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are
+    /// those of its `own` arrangement.
     pub fn inherited_homes(
         &self,
         lifetimes: &Lifetimes,
@@ -119,10 +120,10 @@ impl Reservations {
         let was = |baseline: &Rc<Baseline>| known.is_some_and(|known| Rc::ptr_eq(&known.baseline, baseline));
         let last = self.last.as_ref().filter(|_| intent == Intent::Run);
         let keep =
-            |last: &Rc<Baseline>| if was(last) { Some(last.clone()) } else { last.kept_for(lifetimes, &self.rules) };
+            |last: &Rc<Baseline>| if was(last) { Some(last.clone()) } else { last.kept_for(lifetimes, self.rules()) };
         let own = || known.map(|known| &known.baseline).filter(|own| own.is_made_for(lifetimes)).cloned();
         let baseline = last.and_then(|last| keep(&last.baseline)).or_else(own);
-        let baseline = baseline.unwrap_or_else(|| Baseline::new(lifetimes, &self.rules, self.pipelined));
+        let baseline = baseline.unwrap_or_else(|| Baseline::new(lifetimes, self.rules(), self.pipelined));
         let kept = last.filter(|last| Rc::ptr_eq(&last.baseline, &baseline));
         if was(&baseline) && known.is_some_and(|known| self.all_suffice(known, &chunks)) {
             return None;

@@ -76,7 +76,7 @@ pub fn shared(graph: &Graph, devices: &Devices, apart: &Routing, schedule: &Sche
     reroute(graph, devices, apart, routing)
 }
 
-/// The same routing with the `homes` that stock gives it by keeping an earlier graph's layout, if those are within reach.
+/// The same routing with the `homes` that stock gives it by keeping an earlier layout, if those are within reach.
 pub fn inherited(graph: &Graph, devices: &Devices, apart: &Routing, homes: Vec<Option<ArenaId>>) -> Option<Routing> {
     let mut moves = apart.homes.iter().zip(&homes).filter_map(|(&own, &other)| own.zip(other));
     moves

@@ -1,14 +1,17 @@
 //! Layouts of random items, and the promise of a reservation.
 
 use super::for_each_seed;
+use super::fusions::overlaps;
 use super::rig::Rig;
 use super::rng::Rng;
 use super::runs::{MAX_SCALE, assert_sound, random_setup};
-use crate::plan::check::trace::overlap;
+use crate::plan::check::trace::{Case, overlap};
 use crate::plan::devices::ArenaId;
+use crate::plan::graph::TensorId;
 use crate::plan::lifetimes::{Content, FOREVER, Item, ItemId, Lifetimes};
 use crate::plan::pack::{Layout, Rules, STOCK_CHUNKS, in_birth_order, total};
 use crate::plan::reserve::{Intent, Reservations};
+use rustc_hash::FxHashSet;
 use std::rc::Rc;
 
 fn random_items(rng: &mut Rng, alignment: u64) -> Vec<Item> {
@@ -88,6 +91,35 @@ fn layouts_are_valid_no_larger_than_stocks_and_spare_its_inputs() {
         !enough || (improved >= 300 && spared >= 3),
         "{improved} layouts were improved, with {spared} inputs spared"
     );
+}
+
+/// Each two tensors that share bytes, and how far the one starts behind the other.
+fn overlapping(case: &Case) -> FxHashSet<(TensorId, TensorId, u64)> {
+    let roots = || case.graph.ids().filter(|&id| case.graph.needs_bytes(id));
+    let pairs = roots().flat_map(|a| roots().filter(move |&b| a < b).map(move |b| (a, b)));
+    let shift = |a: TensorId, b: TensorId| case.addresses[a].offset.wrapping_sub(case.addresses[b].offset);
+    pairs.filter(|&pair| overlaps(case, pair)).map(|(a, b)| (a, b, shift(a, b))).collect()
+}
+
+#[test]
+fn backends_that_are_kept_apart_overwrite_only_what_stock_does() {
+    let (mut differed, mut caught) = (0, 0);
+    let enough = for_each_seed(3000, |rng| {
+        let (rig, seed, scale) = (Rig { optimizes: false, ..Rig::random(rng) }, rng.u64(..), rng.u64(1..=MAX_SCALE));
+        let allocated = |shares, is_strict| {
+            let (mut model, mut graphs) = random_setup(&mut Rng::with_seed(seed), &Rig { shares, ..rig.clone() }, 1);
+            graphs[0].is_strict = is_strict;
+            model.reserve(&graphs[0].build(MAX_SCALE));
+            model.allocate(&graphs[0].build(scale));
+            model.allocated.expect("a graph is allocated").0
+        };
+        let (stock, apart) = (allocated(true, false), allocated(false, false));
+        assert!(overlapping(&apart).is_subset(&overlapping(&stock)));
+        differed += usize::from(apart.addresses != stock.addresses);
+        // The control: the layout is Ferry's own.
+        caught += usize::from(!overlapping(&allocated(false, true)).is_subset(&overlapping(&stock)));
+    });
+    assert!(!enough || (differed > 200 && caught > 200), "{differed} layouts differed, and {caught} were caught");
 }
 
 #[test]
