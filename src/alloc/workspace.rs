@@ -236,8 +236,8 @@ impl Workspace {
         self.reservations.borrow().all_suffice(arrangement, |arena| self.sizes(arena))
     }
 
-    pub fn fits_on_stock(&self, arrangement: &Arrangement) -> bool {
-        self.reservations.borrow().suffice_on_stock(arrangement)
+    pub fn stock_keeps_layout_for(&self, lifetimes: &Lifetimes) -> bool {
+        self.reservations.borrow().stock_keeps_layout_for(lifetimes)
     }
 
     /// Replaces the buffers that do not suit `arrangement`. If that fails the arena is left empty, and the next

@@ -43,7 +43,7 @@ impl<'a> Places<'a> {
     }
 }
 
-/// The layout of one arena's items, and whether any of them is displaced.
+/// The layout of one arena's items, and whether any of them had to leave a tensor that is still needed.
 pub fn adapt(places: &Places, lifetimes: &Lifetimes, arena: ArenaId, rules: Rules) -> (Rc<Packing>, bool) {
     let items = &lifetimes.items[arena];
     let home = lifetimes.shared.as_ref().map_or(arena, |shared| shared.arenas[arena]);
@@ -77,10 +77,5 @@ pub fn adapt(places: &Places, lifetimes: &Lifetimes, arena: ArenaId, rules: Rule
         layout.extents.resize(layout.extents.len().max(STOCK_CHUNKS), 0);
     }
 
-    // The packing must claim no more than was checked.
-    let as_placed = |(item, spot): (&Item, &Spot)| {
-        let parent = item.parents.into_iter().flatten().find(|&parent| layout.spots[parent] == *spot);
-        Item { death: item.defended_until(), parents: [parent, None], ..*item }
-    };
-    (Packing::new(items.iter().zip(&layout.spots).map(as_placed).collect(), layout), displaces)
+    (Packing::adopting(items, layout), kept != on_stock)
 }

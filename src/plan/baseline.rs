@@ -11,6 +11,7 @@ use super::devices::ArenaId;
 use super::lifetimes::{FOREVER, Item, ItemId, Lifetimes, Spare};
 use super::pack::{Layout, Rules, STOCK_CHUNKS, Spot, in_birth_order, total};
 use super::packing::Packing;
+use super::share::MAX_EXCESS;
 use std::rc::Rc;
 
 /// How many of each input and copy stock's pipeline mode keeps.
@@ -20,17 +21,19 @@ pub struct Baseline {
     pub lifetimes: Rc<Lifetimes>,
     /// By arena.
     pub packings: Vec<Rc<Packing>>,
-    /// By arena: the buffers that stock would need, in its own order.
+    /// By arena: the buffers that stock would need, in its own order, or an adapted layout's if those are larger.
     pub extents: Vec<Vec<u64>>,
     /// Stock's very layout, if this one is adapted from it.
     original: Option<Rc<Self>>,
+    /// It has moved items that another graph may be able to leave where stock has them.
+    has_intruders: bool,
 }
 
 impl Baseline {
     /// The layout that stock would make anew. `rules` has an entry for each arena.
     pub fn new(lifetimes: &Rc<Lifetimes>, rules: impl Iterator<Item = Rules> + Clone, pipelined: bool) -> Rc<Self> {
         if let Some(shared) = &lifetimes.shared {
-            return Self::new(&shared.lifetimes, rules.clone(), pipelined).adapted(lifetimes, rules).0;
+            return Self::new(&shared.lifetimes, rules.clone(), pipelined).adapted(lifetimes, rules);
         }
         let lay_out = |(arena, rules): (ArenaId, Rules)| {
             let items = &lifetimes.items[arena];
@@ -44,7 +47,7 @@ impl Baseline {
             (Packing::new(items, layout), extents)
         };
         let (packings, extents) = (0..=u8::MAX).map(ArenaId).zip(rules).map(lay_out).unzip();
-        Rc::new(Self { lifetimes: lifetimes.clone(), packings, extents, original: None })
+        Rc::new(Self { lifetimes: lifetimes.clone(), packings, extents, original: None, has_intruders: false })
     }
 
     /// Whether [`Self::new`] made it of these lifetimes.
@@ -62,7 +65,12 @@ impl Baseline {
         self.lifetimes.counts == lifetimes.counts && self.lifetimes.outline.has_room_for(&lifetimes.outline)
     }
 
-    /// Whether it would, item for item, and be right to.
+    /// Whether stock would go on with the layout that it has in place of this one.
+    pub fn passes_on_stock(self: &Rc<Self>, lifetimes: &Lifetimes) -> bool {
+        self.on_stock().passes_for(lifetimes)
+    }
+
+    /// Whether it would go on with this one, item for item, and be right to.
     fn serves(&self, lifetimes: &Lifetimes) -> bool {
         let has_room = |(packing, items): (&Rc<Packing>, &Vec<Item>)| {
             let holds = |(ours, theirs): (&Item, &Item)| ours.place == theirs.place && theirs.bytes <= ours.bytes;
@@ -80,35 +88,42 @@ impl Baseline {
         lifetimes: &Rc<Lifetimes>,
         rules: impl Iterator<Item = Rules>,
     ) -> Option<Rc<Self>> {
-        if let Some(serving) = [self].into_iter().chain(&self.original).find(|it| it.serves(lifetimes)) {
+        // Backends that were kept apart for a strict caller have a layout of Ferry's own.
+        if self.lifetimes.is_strict && lifetimes.shared.is_some() {
+            return None;
+        }
+        let mut candidates = [self].into_iter().chain(&self.original).filter(|it| !it.has_intruders);
+        if let Some(serving) = candidates.find(|it| it.serves(lifetimes)) {
             return Some(serving.clone());
         }
-        let stock = Some(self.on_stock()).filter(|stock| stock.passes_for(lifetimes))?;
-        let (adapted, displaces) = stock.adapted(lifetimes, rules);
-        // A new layout is smaller, and a strict caller cannot tell the two apart.
-        (!(displaces && lifetimes.is_strict)).then_some(adapted)
+        let stock = self.passes_on_stock(lifetimes).then(|| self.on_stock())?;
+        let adapted = stock.adapted(lifetimes, rules);
+        // A strict caller cannot tell a new layout from this. Nor is it worth more than twice the memory to any other.
+        let bytes = |baseline: &Self| total(&baseline.extents.concat());
+        let most = if lifetimes.is_strict { 0 } else { bytes(stock).saturating_add(MAX_EXCESS) };
+        (bytes(&adapted) - bytes(stock) <= most).then_some(adapted)
     }
 
     /// By tensor and stand-in: the arena in which stock would have it, if it keeps this layout and that moves any.
     pub fn homes_for(self: &Rc<Self>, lifetimes: &Lifetimes) -> Option<Vec<Option<ArenaId>>> {
-        let places = Places::of(&Some(self.on_stock()).filter(|stock| stock.passes_for(lifetimes))?.packings);
+        let places = Places::of(&self.passes_on_stock(lifetimes).then(|| self.on_stock())?.packings);
         let on_stock = |(arena, item): (ArenaId, ItemId)| places.arena(&lifetimes.items[arena][item]).unwrap_or(arena);
         let moves = lifetimes.item_of.iter().flatten().any(|&item| on_stock(item) != item.0);
         moves.then(|| lifetimes.item_of.iter().map(|item| item.map(on_stock)).collect())
     }
 
-    /// Stock's very layout, adapted to `lifetimes`, and whether any item had to leave its spot.
-    fn adapted(self: &Rc<Self>, lifetimes: &Rc<Lifetimes>, rules: impl Iterator<Item = Rules>) -> (Rc<Self>, bool) {
-        let (places, mut displaces) = (Places::of(&self.packings), false);
+    /// Stock's very layout, adapted to `lifetimes`.
+    fn adapted(self: &Rc<Self>, lifetimes: &Rc<Lifetimes>, rules: impl Iterator<Item = Rules>) -> Rc<Self> {
+        let (places, mut has_intruders) = (Places::of(&self.packings), false);
         let lay_out = |(arena, rules): (ArenaId, Rules)| {
-            let (packing, displaced) = adapt(&places, lifetimes, arena, rules);
-            displaces |= displaced;
+            let (packing, intruded) = adapt(&places, lifetimes, arena, rules);
+            has_intruders |= intruded;
             let (ours, stocks) = (&packing.layout.extents, &self.extents[arena]);
             let extents = if total(ours) <= total(stocks) { stocks } else { ours }.clone();
             (packing, extents)
         };
         let (packings, extents) = (0..=u8::MAX).map(ArenaId).zip(rules).map(lay_out).unzip();
-        (Rc::new(Self { lifetimes: lifetimes.clone(), packings, extents, original: Some(self.clone()) }), displaces)
+        Rc::new(Self { lifetimes: lifetimes.clone(), packings, extents, original: Some(self.clone()), has_intruders })
     }
 }
 

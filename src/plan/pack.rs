@@ -64,7 +64,7 @@ impl Layout {
                 (chunk, end, gaps) = (spot.chunk, 0, 0);
             }
             gaps += spot.offset.saturating_sub(end);
-            end = end.max(spot.offset + items[at].size);
+            end = end.max(spot.offset.saturating_add(items[at].size));
             spot.offset -= gaps;
         }
         Self::new(items, spots)

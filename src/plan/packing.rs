@@ -20,6 +20,15 @@ impl Packing {
         Rc::new(Self { items, layout: layout.largest_first() })
     }
 
+    /// For a layout that was not made for `items`, but [keeps them apart](Self::keeps_apart). It claims no more.
+    pub fn adopting(items: &[Item], layout: Layout) -> Rc<Self> {
+        let as_placed = |(item, spot): (&Item, &Spot)| {
+            let parent = item.parents.into_iter().flatten().find(|&parent| layout.spots[parent] == *spot);
+            Item { death: item.defended_until(), parents: [parent, None], ..*item }
+        };
+        Self::new(items.iter().zip(&layout.spots).map(as_placed).collect(), layout)
+    }
+
     /// Whether `items` can take these addresses: each lies inside its counterpart, in size and in time, and may take
     /// over whatever its counterpart took over.
     pub fn covers(&self, items: &[Item]) -> bool {

@@ -86,9 +86,8 @@ impl Reservations {
         (0..self.arenas.len()).map(ArenaId::new).all(|id| self.suffice(id, arrangement, &chunks(id)))
     }
 
-    /// Whether the buffers that stock would have now are large enough.
-    pub fn suffice_on_stock(&self, arrangement: &Arrangement) -> bool {
-        self.arenas.iter().zip(&arrangement.baseline.extents).all(|(arena, extents)| fits(extents, &arena.stock_chunks))
+    pub fn stock_keeps_layout_for(&self, lifetimes: &Lifetimes) -> bool {
+        self.last.as_ref().is_some_and(|last| last.baseline.passes_on_stock(lifetimes))
     }
 
     /// By tensor and stand-in: the arenas that stock would give a graph by keeping the last layout, unless they are
@@ -156,7 +155,8 @@ impl Reservations {
             promise.packing.layout.total() < packing.layout.total() && promise.packing.covers(&packing.items)
         };
         let has_promise = intent == Intent::Run && arena.promises.iter().any(is_smaller);
-        (has_promise || arena.is_oversized(packing)) && !std::mem::replace(&mut arena.was_refused, true)
+        (arena.is_oversized(packing) && !std::mem::replace(&mut arena.must_spread, true))
+            || (has_promise && !std::mem::replace(&mut arena.needs_promise, true))
     }
 
     /// Notes an arrangement that was only measured. Stock then frees the buffers that are too small for it.
@@ -178,6 +178,7 @@ impl Reservations {
             if !fits(&arena.floor, &chunks(id)) {
                 arena.floor.clear();
             }
+            arena.needs_promise &= !Rc::ptr_eq(&arrangement.packings[id], &arrangement.baseline.packings[id]);
             arena.remember(&arrangement.packings[id], &arrangement.baseline.lifetimes.items[id], intent);
         }
         self.last = Some(arrangement.clone());
@@ -190,8 +191,10 @@ struct Reservation {
     floor: Vec<u64>,
     /// The buffers that stock would have now.
     stock_chunks: Vec<u64>,
-    /// The backend has refused the buffers that stock would ask for, so any layout is better than stock's.
-    was_refused: bool,
+    /// The backend has refused a chunk above its limit.
+    must_spread: bool,
+    /// It has refused to grow the buffers as stock would, and no graph has had stock's layout since.
+    needs_promise: bool,
     promises: VecDeque<Known>,
     recent: VecDeque<Known>,
 }
@@ -212,7 +215,7 @@ fn timing(items: &[Item]) -> u64 {
 impl Reservation {
     fn new(rules: Rules) -> Self {
         let (floor, stock_chunks, promises, recent) = Default::default();
-        Self { rules, floor, stock_chunks, was_refused: false, promises, recent }
+        Self { rules, floor, stock_chunks, must_spread: false, needs_promise: false, promises, recent }
     }
 
     fn stock_chunks_for<'a>(&'a self, extents: &'a [u64]) -> &'a [u64] {
@@ -234,7 +237,9 @@ impl Reservation {
         intent: Intent,
         pipelined: bool,
     ) -> Rc<Packing> {
-        if !lifetimes.may_repack && !self.was_refused {
+        let oversized = self.is_oversized(stock);
+        let spreads = oversized && self.must_spread;
+        if !(lifetimes.may_repack || spreads || self.needs_promise) {
             return stock.clone();
         }
         let (items, fused) = (&lifetimes.items[id], &lifetimes.fused[id]);
@@ -251,16 +256,15 @@ impl Reservation {
             return known.clone();
         }
         // Stock may have kept the addresses of a much larger graph, and no other layout may fuse as they do.
-        let closed_up = || Packing::new(items.to_vec(), Layout::without_gaps(items, stock.layout.spots.clone()));
+        let closed_up = || Packing::adopting(items, Layout::without_gaps(items, stock.layout.spots.clone()));
         let may_close_up = !fused.is_empty() && self.rules.min_saving.is_some() && !room.is_empty();
         if let Some(closed_up) = may_close_up.then(closed_up).filter(|it| fits(&it.layout.extents, room)) {
             return closed_up;
         }
-        let oversized = self.is_oversized(stock);
         let searches = self.rules.any_order && (intent == Intent::Reserve || !self.promises.is_empty());
         // Stock's size less the least saving, or its size for a layout that keeps within the limit for a chunk.
         let most = match self.rules.min_saving {
-            _ if oversized && self.was_refused => u64::MAX,
+            _ if spreads => u64::MAX,
             _ if !lifetimes.may_repack => return stock.clone(),
             Some(_) if oversized => stock.layout.total(),
             Some(saving) if (pipelined || searches) && saving <= stock.layout.total() => stock.layout.total() - saving,
@@ -268,7 +272,7 @@ impl Reservation {
         };
         let mut items = sparing_inputs(items);
         fusion::keep_apart(fused, &mut items);
-        let is_allowed = |layout: &Layout| (oversized && self.was_refused) || fuses_alike(layout);
+        let is_allowed = |layout: &Layout| spreads || fuses_alike(layout);
         let plain = (oversized || pipelined).then(|| in_birth_order(&items, self.rules, MAX_CHUNKS).largest_first());
         let plain = plain.filter(|layout| layout.total() <= most && is_allowed(layout));
         let is_enough = plain.as_ref().is_some_and(|layout| fits(&layout.extents, room));

@@ -105,7 +105,7 @@ pub struct Traffic {
     pub inbound: Range<usize>,
     pub outbound: Range<usize>,
     /// The inbound copies run in order, each free to land on its own source or on that of an earlier one. Stock places
-    /// them so, which only matters where a copy stays within one arena.
+    /// them so, which only matters where a copy stays within one arena. Ferry follows it in host memory.
     pub moves_in_order: bool,
     /// The stand-ins that are first used here.
     pub stand_ins: Range<usize>,

@@ -11,6 +11,9 @@ use super::lifetimes::{Lifetimes, Shared, lifetimes, sparing_inputs};
 use super::routing::{Route, Routing};
 use std::rc::Rc;
 
+/// How much more than stock a buffer may take so that backends need not share bytes.
+pub const MAX_EXCESS: u64 = 256 << 10;
+
 /// Moves each node into the arena of the source that it can overwrite, where `may_move` allows it from the one to the
 /// other.
 pub fn follow_parents(

@@ -14,14 +14,11 @@ use crate::plan::lifetimes::Lifetimes;
 use crate::plan::outline::Kinds;
 use crate::plan::reserve::Intent;
 use crate::plan::routing::Transfer;
-use crate::plan::share;
+use crate::plan::share::{self, MAX_EXCESS};
 use crate::queue::Queue;
 use crate::{ensure, fatal, optional};
 use scopeguard::ScopeGuard;
 use std::rc::Rc;
-
-/// How much more than stock a buffer may take so that backends need not share bytes.
-const MAX_EXCESS: u64 = 256 << 10;
 
 impl Scheduler {
     fn lifetimes(&self, cut: &Cut, shares: bool) -> Rc<Lifetimes> {
@@ -116,8 +113,8 @@ impl Scheduler {
         }
     }
 
-    /// Tells the realloc callback that the buffers are too small for a graph, and `GGML_SCHED_DEBUG_REALLOC` if stock's
-    /// would be too.
+    /// Tells the realloc callback that the buffers are too small for a graph, and `GGML_SCHED_DEBUG_REALLOC` if stock
+    /// would plan it anew.
     fn report_growth(&self, graph: Graph, previous: Option<&Routed>, arranged: &Arranged) {
         let routed = &*arranged.routed;
         let size = |routed: &Routed| (routed.graph.n_nodes, routed.graph.n_leafs, routed.routing.stand_ins.len());
@@ -130,7 +127,7 @@ impl Scheduler {
         ensure!(
             level == 0
                 || (level == 1 && (placement_changed || size_changed))
-                || self.workspace.fits_on_stock(&arranged.memory.arrangement),
+                || self.workspace.stock_keeps_layout_for(&arranged.memory.lifetimes),
             "unexpected graph reallocation: the compute buffers are too small for a graph of {} nodes and {} leafs \
              (GGML_SCHED_DEBUG_REALLOC={level})",
             routed.graph.n_nodes,
