@@ -11,8 +11,7 @@ bool overlap(const tensor *a, const tensor *b) {
 }
 
 static bool writes_a_copy(const struct part *part) {
-    int target = part->t->op == GGML_OP_CPY;
-    return writes_through_view(part->t) && part->t->src[target] != part->sources[target];
+    return part->t->op == GGML_OP_CPY && part->t->src[1] != part->sources[1];
 }
 
 // A window keeps only outputs. Where stock has spoilt a graph, Ferry runs another, and lays it out otherwise.
@@ -47,15 +46,6 @@ static bool reads_stale_copy(const struct client *client, const struct part *wri
         for (int s = 0; s < 2; s++) {
             if (before->t->src[s] == before->sources[s] || root_of(before->sources[s]) != root) continue;
             if (is_source_after(client, write, before->t->src[s])) return true;
-        }
-    }
-    return false;
-}
-
-static bool is_copied(const struct client *client, const tensor *t) {
-    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        for (int s = 0; s < 2; s++) {
-            if (part->sources[s] == t && part->t->src[s] != t) return true;
         }
     }
     return false;
@@ -99,16 +89,32 @@ static bool needs_an_overwritten_input(const struct client *client, const tensor
     return false;
 }
 
+// Whether a node writes where its backend has no business. Only an allocated graph shows that, and in any other a copy
+// of its source is the sign. Some devices reach pinned memory of their own although they do not accept it.
+static bool writes_out_of_reach(const struct client *client, const struct part *part) {
+    if (!client->sched || client->state != ALLOCATED) return part->t->src[0] != part->sources[0];
+    ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, part->t);
+    ggml_backend_t owner = ggml_backend_sched_get_tensor_backend(client->sched, part->t->view_src);
+    ggml_backend_buffer_type_t type = part->t->buffer->buft;
+    // A device's result that has taken over an input is within the CPU's reach only by chance.
+    if (ggml_backend_buffer_get_usage(part->t->buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE &&
+        owner != client->backends[client->n_backends - 1]) {
+        type = ggml_backend_sched_get_buffer_type(client->sched, owner);
+    }
+    bool is_own_pinned = type == ggml_backend_dev_host_buffer_type(backend->device) && mock_reaches_pinned(backend);
+    return !ggml_backend_supports_buft(backend, type) && !is_own_pinned;
+}
+
 // Stock loses a write to a tensor that it has copied. Getting that right takes other copies, and so another layout.
 void note_spoilt_writes(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
         engine.sizes_spoilt |= !engine.run->is_reference && may_lack_copy(client, part);
         if (!writes_through_view(part->t)) continue;
-        bool is_lost = writes_a_copy(part);
+        bool is_lost = writes_a_copy(part), is_astray = writes_out_of_reach(client, part);
+        engine.sizes_spoilt |= is_astray && part->t->op != GGML_OP_CPY;
+        engine.values_spoilt |= is_astray && client->state == ALLOCATED;
         engine.sizes_spoilt |= is_lost;
         engine.values_spoilt |= is_lost && is_drawn(CALLBACK_STOPS);
-        // Stock judges such a result by its node's backend, not by where its bytes are, and so plans another graph.
-        engine.sizes_spoilt |= reads_host() && is_copied(client, part->t);
         bool is_stale = reads_stale_copy(client, part, part->t->view_src);
         engine.sizes_spoilt |= is_stale;
         // A write that the reader misses passes for one that was skipped, or hides that its input was overwritten.

@@ -16,7 +16,8 @@ static bool spoils_a_source(const struct client *client, const struct part *resu
     for (int s = 0; s < 2; s++) {
         const tensor *source = result->t->src[s];
         if (!source || !overlap(result->t, source)) continue;
-        bool may_take_over = may_run_in_place(result->t) && ggml_are_same_shape(result->t, source);
+        bool may_take_over = may_run_in_place(result->t) && result->t->data == source->data &&
+                             ggml_are_same_shape(result->t, source) && ggml_are_same_stride(result->t, source);
         if (!may_take_over || is_source_after(client, result, source)) return true;
     }
     return false;
@@ -57,6 +58,11 @@ static bool is_wanted(const struct client *client, const struct part *part) {
 
 // `lives` ends at the first that has no tensor.
 static void find_lives(const struct client *client, struct life *lives) {
+    for (const struct part *leaf = client->parts; leaf < client->parts + client->n_parts; leaf++) {
+        if (leaf->t->op == GGML_OP_NONE && leaf->t->data && is_wanted(client, leaf)) {
+            extend(life_of(lives, leaf->t, -1), INT_MAX);
+        }
+    }
     ggml_backend_t last_backend = NULL;
     int split_start = 0;
     for (int at = 0; at < ggml_graph_n_nodes(client->g); at++) {

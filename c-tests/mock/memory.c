@@ -65,6 +65,8 @@ static bool reaches_pinned(const struct mock_options *options) {
     return options->reads_pinned || !strcmp(options->registry, "CUDA") || !strcmp(options->registry, "ROCm");
 }
 
+bool mock_reaches_pinned(ggml_backend_t backend) { return reaches_pinned(&device_of(backend->device)->options); }
+
 void memory_check_reach(const struct device *device, const struct ggml_tensor *tensor) {
     const struct block *block = block_at(tensor->data);
     if (!tensor->data || !tensor->buffer) FAIL("a kernel on %s uses unallocated '%s'", device->name, tensor->name);

@@ -106,6 +106,8 @@ ggml_backend_dev_t mock_device_new(const char *name, struct mock_options options
 void mock_device_free(ggml_backend_dev_t device);
 struct mock_stats *mock_stats(ggml_backend_t backend);
 bool mock_is_busy(ggml_backend_t backend);
+// Whether its kernels can use pinned memory, which its device may not accept.
+bool mock_reaches_pinned(ggml_backend_t backend);
 // Whether a device that optimizes may run `second` before `first`, provided that their memory is kept apart.
 bool mock_may_overtake(const struct ggml_tensor *first, const struct ggml_tensor *second);
 // A tensor's bytes as they are now, without a call into Ferry or a wait.

@@ -23,6 +23,7 @@ fn traits_of(op: Op, name: &str, rules: &Rules) -> OpTraits {
         ignores_weights: rules.apart_from_weights.contains(&op),
         // AdamW updates its two moments.
         written_sources: if name == "OPT_STEP_ADAMW" { 0b1100 } else { 0 },
+        writes_by_source: name == "CPY" || name.contains("CUSTOM"),
         is_custom: name.contains("CUSTOM"),
         fusion: match name {
             "MUL_MAT" | "MUL_MAT_ID" | "FLASH_ATTN_EXT" => Fusion::Heavy,

@@ -9,7 +9,7 @@
 
 use super::devices::{BackendId, Devices, Memory, QueueId};
 use super::graph::{Graph, Storage, TensorId};
-use super::place::{Placement, memory_of, writes_out_of_reach};
+use super::place::{Placement, memory_of, reaches_pinned, writes_out_of_reach};
 use super::routing::{CopyId, HostRead, Reader, Role, Route, Routing, StandIn, Traffic, Transfer};
 use super::split::{Split, SplitId};
 use crate::config::Choice;
@@ -178,7 +178,8 @@ impl Router<'_> {
     /// What `node` is given for its source at `edge`.
     fn operand(&mut self, split: SplitId, node: TensorId, edge: usize) -> TensorId {
         let (source, backend) = (self.graph.sources[edge].tensor, self.routing.splits[split].backend);
-        if self.reads_directly(backend, source) && !self.stock_copies(split, node, edge) {
+        let is_direct = self.reads_directly(backend, source) && !self.stock_copies(split, node, edge);
+        if is_direct || self.follows_pinned_write(split, source) {
             self.note_host_read(split, source, Reader::Node(node, edge));
             return source;
         }
@@ -221,7 +222,7 @@ impl Router<'_> {
         }
         match self.in_place {
             Choice::Auto => accepted,
-            Choice::On => accepted || self.can_be_forced(backend, tensor),
+            Choice::On => accepted || self.reaches_pinned(backend, tensor),
             Choice::Off => false,
         }
     }
@@ -239,17 +240,23 @@ impl Router<'_> {
             && graph.needs_bytes(root)
             && !self.devices.memory(owner).accepted_by.has(placement[node].backend);
         let is_written = is_copied
-            && (self.written_in[root] == Some(split) || root == graph.root(node) || graph.writes_source(node, edge));
+            && (self.written_in[root] == Some(split)
+                || (root == graph.root(node) && graph.shape(node).op.writes_by_source)
+                || graph.writes_source(node, edge));
         self.routing.omits_a_copy |= is_written;
         is_copied && !is_written
     }
 
-    /// Pinned buffers lack the padding that these kernels read past the end of a quantized tensor.
-    fn can_be_forced(&self, backend: BackendId, tensor: TensorId) -> bool {
-        self.devices.backends[backend].can_be_forced_in_place
-            && self.memory(tensor).kind == self.devices.ring.kind
-            && self.graph.storage(tensor) == Storage::Unallocated
-            && !self.graph.shape(tensor).quantized
+    /// Whether a node uses a source where its backend has written it in pinned memory. Stock does if that source is the
+    /// writer, and otherwise makes a copy, which is stale if the write is in this split.
+    fn follows_pinned_write(&self, split: SplitId, source: TensorId) -> bool {
+        let (backend, placed) = (self.routing.splits[split].backend, self.routing.placement[source]);
+        let is_written = self.written_in[self.graph.root(source)] == Some(split);
+        ((placed.writes_pinned && placed.backend == backend) || is_written) && self.reaches_pinned(backend, source)
+    }
+
+    fn reaches_pinned(&self, backend: BackendId, tensor: TensorId) -> bool {
+        reaches_pinned(self.graph, self.devices, &self.routing.placement, backend, tensor)
     }
 
     fn note_host_read(&mut self, split: SplitId, source: TensorId, reader: Reader) {

@@ -28,6 +28,8 @@ pub struct OpTraits {
     pub ignores_weights: bool,
     /// One bit for each source that the op writes, besides its result.
     pub written_sources: u16,
+    /// Its result is a view of a source, and some kernels write through that source and not through the node.
+    pub writes_by_source: bool,
     pub fusion: Fusion,
     /// It calls a function of the caller's.
     pub is_custom: bool,

@@ -91,7 +91,7 @@ use stream::Stream;
 
 /// `in_place` says whether devices read volatile host memory where it lies.
 pub fn route(graph: &Graph, devices: &Devices, in_place: Choice, oracle: &impl Oracle) -> Result<Routing, Unsupported> {
-    let placement = place::place(graph, devices, oracle)?;
+    let placement = place::place(graph, devices, in_place, oracle)?;
     let splits = split::split(graph, devices, &placement);
     Ok(connect::connect(graph, devices, in_place, placement, splits))
 }

@@ -6,6 +6,7 @@
 
 use super::devices::{BackendId, Devices, Memory};
 use super::graph::{Graph, Storage, TensorId, ids};
+use crate::config::Choice;
 use std::fmt;
 
 /// The questions that only a backend can answer.
@@ -60,12 +61,25 @@ impl fmt::Display for Reason {
 pub struct Placed {
     pub backend: BackendId,
     pub reason: Reason,
+    /// It writes through a view into pinned memory that its backend does not accept, but that its kernels reach.
+    pub writes_pinned: bool,
+}
+
+impl Placed {
+    fn new(backend: BackendId, reason: Reason) -> Self {
+        Self { backend, reason, writes_pinned: false }
+    }
 }
 
 /// By tensor.
 pub type Placement = Vec<Placed>;
 
-pub fn place(graph: &Graph, devices: &Devices, oracle: &impl Oracle) -> Result<Placement, Unsupported> {
+pub fn place(
+    graph: &Graph,
+    devices: &Devices,
+    in_place: Choice,
+    oracle: &impl Oracle,
+) -> Result<Placement, Unsupported> {
     let mut placer = Placer { graph, devices, oracle, placed: vec![None; graph.tensors.len()] };
     for &(tensor, backend) in &graph.wishes.assigned {
         placer.put(tensor, backend, Reason::Assigned);
@@ -81,7 +95,18 @@ pub fn place(graph: &Graph, devices: &Devices, oracle: &impl Oracle) -> Result<P
     work.iter().for_each(|&node| placer.refine(node));
     graph.nodes().try_for_each(|node| placer.follow(node))?;
     let mut placement = placer.finish();
-    work.iter().for_each(|&node| move_to_owner(graph, devices, oracle, &mut placement, node));
+    for &node in &work {
+        if !writes_out_of_reach(graph, devices, &placement, node) {
+            continue;
+        }
+        // Stock lets such a kernel write there, and moving it to the CPU would change its last bits.
+        let may_stay = in_place != Choice::Off && !graph.shape(node).op.writes_by_source;
+        if may_stay && reaches_pinned(graph, devices, &placement, placement[node].backend, node) {
+            placement[node].writes_pinned = true;
+        } else {
+            move_to_owner(graph, devices, oracle, &mut placement, node);
+        }
+    }
     Ok(placement)
 }
 
@@ -92,24 +117,39 @@ pub fn memory_of(graph: &Graph, devices: &Devices, placement: &Placement, tensor
     devices.given_memory(graph.tensors[root].storage).unwrap_or_else(|| devices.memory(placement[root].backend))
 }
 
+/// Whether the backend's kernels reach a tensor in the scheduler's pinned buffer, which it may not accept. That lacks
+/// the padding that they read past the end of a quantized tensor.
+pub fn reaches_pinned(
+    graph: &Graph,
+    devices: &Devices,
+    placement: &Placement,
+    backend: BackendId,
+    tensor: TensorId,
+) -> bool {
+    devices.backends[backend].can_be_forced_in_place
+        && memory_of(graph, devices, placement, tensor).kind == devices.ring.kind
+        && graph.storage(tensor) == Storage::Unallocated
+        && !graph.shape(tensor).quantized
+}
+
 /// Whether the node's backend cannot reach the bytes that the node writes.
 #[inline]
 pub fn writes_out_of_reach(graph: &Graph, devices: &Devices, placement: &Placement, node: TensorId) -> bool {
     !graph.needs_bytes(node)
         && graph.shape(node).op.runs()
+        && !placement[node].writes_pinned
         && !memory_of(graph, devices, placement, node).accepted_by.has(placement[node].backend)
 }
 
 /// Moves a node that could not write its result to a backend that can. One that must stay is written back instead.
 fn move_to_owner(graph: &Graph, devices: &Devices, oracle: &impl Oracle, placement: &mut Placement, node: TensorId) {
-    let assigned = || graph.wishes.assigned.binary_search_by_key(&node, |&(tensor, _)| tensor).is_ok();
-    if !writes_out_of_reach(graph, devices, placement, node) || assigned() {
+    if graph.wishes.assigned.binary_search_by_key(&node, |&(tensor, _)| tensor).is_ok() {
         return;
     }
     let able = memory_of(graph, devices, placement, node).accepted_by;
     let mut candidates = std::iter::once(placement[graph.root(node)].backend).chain(able.iter());
     if let Some(backend) = candidates.find(|&backend| able.has(backend) && oracle.supports(backend, node)) {
-        placement[node] = Placed { backend, reason: Reason::Owner };
+        placement[node] = Placed::new(backend, Reason::Owner);
     }
 }
 
@@ -126,7 +166,7 @@ impl<O: Oracle> Placer<'_, O> {
     }
 
     fn put(&mut self, tensor: TensorId, backend: BackendId, reason: Reason) {
-        self.placed[tensor] = Some(Placed { backend, reason });
+        self.placed[tensor] = Some(Placed::new(backend, reason));
     }
 
     /// The preferred backend that can run `op` on the buffer that holds `tensor`.
@@ -139,7 +179,7 @@ impl<O: Oracle> Placer<'_, O> {
     fn anchor(&mut self) {
         for tensor in ids(0..self.graph.n_leafs + self.graph.n_nodes) {
             if self.placed[tensor].is_none() {
-                self.placed[tensor] = self.anchor_of(tensor).map(|(backend, reason)| Placed { backend, reason });
+                self.placed[tensor] = self.anchor_of(tensor).map(|(backend, reason)| Placed::new(backend, reason));
             }
         }
     }
@@ -252,7 +292,7 @@ impl<O: Oracle> Placer<'_, O> {
         for tensor in self.graph.ids() {
             self.inherit(self.graph.root(tensor), tensor, Reason::Reader);
         }
-        let unused = Placed { backend: self.devices.cpu(), reason: Reason::Unused };
+        let unused = Placed::new(self.devices.cpu(), Reason::Unused);
         self.graph.ids().map(|id| self.placed[id].or(self.placed[self.graph.root(id)]).unwrap_or(unused)).collect()
     }
 }

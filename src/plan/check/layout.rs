@@ -11,13 +11,14 @@ use std::ops::Range;
 
 pub struct Layouts<'a> {
     trace: &'a Trace,
-    /// By arena: the largest tensor of any graph so far, which is the only excuse for a chunk above the limit.
-    largest: Vec<u64>,
+    /// The largest tensor of any graph so far, which is the only excuse for a chunk above the limit. It may lie in
+    /// another arena than on stock, whose chunk was made for it.
+    largest: u64,
 }
 
 impl<'a> Layouts<'a> {
     pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, largest: vec![0; trace.devices.arenas.len()] }
+        Self { trace, largest: 0 }
     }
 
     pub fn check(&mut self, case: &Case) -> Verdict {
@@ -76,17 +77,17 @@ impl<'a> Layouts<'a> {
         let size = case.chunks[arena].get(usize::from(chunk)).map(|&buffer| self.trace.buffers[buffer].size);
         require!(bytes.start.is_multiple_of(alignment), Layout, "{id:?} at {bytes:?} is not aligned to {alignment}");
         require!(Some(bytes.end) <= size, Layout, "{id:?} at {bytes:?} is outside its chunk of {size:?} bytes");
-        self.largest[arena] = (bytes.end - bytes.start).next_multiple_of(alignment).max(self.largest[arena]);
+        self.largest = (bytes.end - bytes.start).next_multiple_of(alignment).max(self.largest);
         Ok(())
     }
 
     fn check_chunks(&self, case: &Case) -> Verdict {
-        for (chunks, &largest) in case.chunks.iter().zip(&self.largest) {
+        for chunks in &case.chunks {
             require!(chunks.len() <= MAX_CHUNKS, Layout, "an arena has {} chunks", chunks.len());
             // Like stock, an arena with this many chunks may have one that takes the rest.
             let excused = usize::from(chunks.len() >= STOCK_CHUNKS);
             for buffer in chunks.iter().skip(excused).map(|&chunk| self.trace.buffers[chunk]) {
-                let limit = self.trace.type_of(buffer.memory).rules.max_chunk.max(largest);
+                let limit = self.trace.type_of(buffer.memory).rules.max_chunk.max(self.largest);
                 require!(buffer.size <= limit, Layout, "a chunk has {} bytes, and {limit} are allowed", buffer.size);
             }
         }
@@ -104,9 +105,10 @@ impl<'a> Layouts<'a> {
                 Layout,
                 "{node:?} overlaps its operand {operand:?}"
             );
-            // A kernel may write through either name of its destination.
+            // Such a kernel may write through either name of its destination.
             let position = |id| (case.owner(id), case.graph.tensors[id].offset);
-            let names_result = alike && position(source) == position(node) && shape.bytes > 0;
+            let names_result =
+                shape.op.writes_by_source && alike && position(source) == position(node) && shape.bytes > 0;
             require!(!names_result || exact, Layout, "{node:?} is apart from its destination {operand:?}");
         }
         Ok(())

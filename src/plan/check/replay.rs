@@ -230,11 +230,16 @@ impl<'a> Replay<'a> {
         let (call, case, _) = self.current();
         let (devices, place) = (&self.trace.devices, self.place(call, id)?);
         let buffer = self.trace.buffers[place.buffer];
-        let forced = self.trace.in_place == Choice::On
+        let is_written = |node: &TensorId| case.routing.placement[*node].writes_pinned;
+        let is_allowed = match self.trace.in_place {
+            Choice::On if mode == Mode::Read => true,
+            Choice::Off => false,
+            _ => case.nodes().filter(is_written).any(|node| case.owner(node) == case.owner(id)),
+        };
+        let forced = is_allowed
             && devices.backends[backend].can_be_forced_in_place
             && buffer.owned
             && buffer.memory.kind == devices.ring.kind
-            && mode == Mode::Read
             && !case.shape(id).quantized;
         require!(
             buffer.memory.accepted_by.has(backend) || forced,

@@ -138,7 +138,7 @@ impl Generator<'_> {
 
     /// An op whose result is a view of `sources[target]`.
     fn op_into(&mut self, op: OpTraits, sources: &[Handle], target: usize, writes: Part) {
-        let target = sources[target];
+        let (target, op) = (sources[target], OpTraits { writes_by_source: self.one_in(2), ..op });
         let node = self.op(op, self.bytes(target), sources, Kernel { writes, ..Kernel::default() });
         self.builder.alias(node, target, 0);
         self.builder.drafts[node].shape.signature.geometry = self.builder.drafts[target].shape.signature.geometry;
