@@ -63,6 +63,17 @@ FAULT(write_that_the_owner_refuses_is_written_back, "foreign device memory") {
     CHECK(add_in_place(DISCRETE(.refuses = GGML_OP_ADD), rig.cpu, NULL) == rig.cpu);
 }
 
+// Which inputs stock would spare in such a graph is unknown.
+FERRY_TEST(mended_write_spares_the_inputs) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    tensor *x = input("x", WIDTH), *write = ggml_scale_inplace(rig.ctx, on(rig.cpu, times(2, x)), 3);
+    struct job job = allocated(job_of(x, times(1, on(device, write)), 6));
+    compute(job.g, x);
+    CHECK_ALL(job.y, 6);
+    CHECK_ALL(x, 1);
+}
+
 enum { SIDE = 4 };
 
 // Copies 2x into a block of a 4 x 4 cache on a device that cannot copy, and reads the cache there.
