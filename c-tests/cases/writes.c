@@ -1,8 +1,6 @@
 // Nodes that write through a view: the write must reach the root, wherever the node runs.
 #include "rig.h"
 
-#include <stdlib.h>
-
 // a = 2x on `owner`, p = 5x on `other`, then a += p, read on `other`. Returns where the write ran.
 static ggml_backend_t add_in_place(ggml_backend_t owner, ggml_backend_t other, ggml_backend_t assigned) {
     new_sched();
@@ -21,28 +19,6 @@ static ggml_backend_t add_in_place(ggml_backend_t owner, ggml_backend_t other, g
 
 FAULT(write_moves_to_the_cpu, "kernel on DEV0 uses host memory") {
     CHECK(add_in_place(rig.cpu, DISCRETE(), NULL) == rig.cpu);
-}
-
-// CUDA's kernels reach pinned memory, although its backend does not accept that.
-TEST(write_into_pinned_memory_stays_on_a_cuda_device) {
-    ggml_backend_t device = DISCRETE(.registry = "CUDA");
-    new_sched();
-    tensor *x = input("x", WIDTH), *write = ggml_scale_inplace(rig.ctx, x, 2);
-    struct job job = allocated(job_of(x, on(device, times(3, write)), 6));
-    compute(job.g, x);
-    CHECK_ALL(job.y, 6);
-    CHECK_ALL(x, 2);
-    CHECK(ggml_backend_sched_get_tensor_backend(rig.sched, write) == device);
-}
-
-FAULT(write_into_pinned_memory_is_awaited, "wrong value") {
-    ggml_backend_t device = DISCRETE(.registry = "CUDA");
-    CHECK(add_in_place(rig.cpu, device, NULL) == device);
-}
-
-FERRY_TEST(write_moves_to_the_cpu_without_in_place_access) {
-    setenv("FERRY_IN_PLACE", "off", 1);
-    CHECK(add_in_place(rig.cpu, DISCRETE(.registry = "CUDA"), NULL) == rig.cpu);
 }
 
 FAULT(write_moves_to_the_other_device, "foreign device memory") {

@@ -78,6 +78,8 @@ pub struct Backend {
     pub uploads_overtake: bool,
     /// Its kernels can read the ring's buffer type although it does not say so.
     pub can_be_forced_in_place: bool,
+    /// Its kernels may reach that type on stock, as an integrated GPU's do on Vulkan, whatever Ferry counts on.
+    pub may_reach_ring: bool,
 }
 
 /// A second queue on a device, for [streaming](super::stream) weights into an arena of its own.

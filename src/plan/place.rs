@@ -99,10 +99,14 @@ pub fn place(
         if !writes_out_of_reach(graph, devices, &placement, node) {
             continue;
         }
-        // Stock lets such a kernel write there, and moving it to the CPU would change its last bits.
-        let may_stay = in_place != Choice::Off && !graph.shape(node).op.writes_by_source;
-        if may_stay && reaches_pinned(graph, devices, &placement, placement[node].backend, node) {
-            placement[node].writes_pinned = true;
+        let backend = placement[node].backend;
+        let is_right_on_stock = devices.backends[backend].may_reach_ring
+            && memory_of(graph, devices, &placement, node).kind == devices.ring.kind
+            && !graph.shape(node).op.writes_by_source;
+        if is_right_on_stock {
+            // It stays, if only to be written back: another backend's kernel would give other last bits.
+            placement[node].writes_pinned =
+                in_place != Choice::Off && reaches_pinned(graph, devices, &placement, backend, node);
         } else {
             move_to_owner(graph, devices, oracle, &mut placement, node);
         }

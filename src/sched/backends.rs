@@ -3,7 +3,7 @@
 use crate::alloc::intern;
 use crate::config::Choice;
 use crate::ggml::family::Family;
-use crate::ggml::raw::{DEVICE_CPU, DEVICE_GPU, USAGE_COMPUTE, USAGE_WEIGHTS};
+use crate::ggml::raw::{DEVICE_CPU, DEVICE_GPU, DEVICE_IGPU, USAGE_COMPUTE, USAGE_WEIGHTS};
 use crate::ggml::{Backend, Buffer, BufferType, Tensor};
 use crate::plan::devices::{
     self, Arena, ArenaId, BackendId, BackendSet, Devices, MAX_BACKENDS, Memory, QueueId, UploadQueue,
@@ -133,15 +133,18 @@ impl Backends {
             let mut arena = |buft, queued| {
                 ArenaId::new(intern(&mut arenas, (buft, queued || upload_queue.is_some(), upload_queue)))
             };
+            let (device, family) = (member.backend.required_device(), member.family);
+            let may_reach_pinned = family.reads_pinned || family.has_usm || device.kind() == DEVICE_IGPU;
+            let may_reach_ring = may_reach_pinned && device.host_buffer_type() == Some(self.ring_type);
             devices::Backend {
                 arena: arena(member.buft, queued),
                 input_arena: arena(member.buft, queued && !member.buft.is_host()),
                 queue: self.id(member.backend).filter(|_| queued),
                 events: member.queue.as_ref().is_some_and(|queue| queue.has_events()),
                 waits_on: self.those(|other| can_wait(member, other)),
-                uploads_overtake: member.family.uploads_overtake,
-                can_be_forced_in_place: member.family.reads_pinned
-                    && member.backend.required_device().host_buffer_type() == Some(self.ring_type),
+                uploads_overtake: family.uploads_overtake,
+                can_be_forced_in_place: may_reach_ring && family.reads_pinned,
+                may_reach_ring,
             }
         });
         self.devices.backends = described.collect();

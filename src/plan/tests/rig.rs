@@ -239,6 +239,7 @@ impl Rig {
             waits_on: self.those(|other| member.waits && other.queued && other.events && other.family == member.family),
             uploads_overtake: member.uploads_overtake,
             can_be_forced_in_place: member.can_be_forced && self.ring_memory == PINNED,
+            may_reach_ring: member.can_be_forced,
         };
         let mut backends: Vec<_> = self.members.iter().map(describe).collect();
         let mut upload_queues = Vec::new();
