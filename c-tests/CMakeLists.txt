@@ -26,7 +26,7 @@ file(GLOB LAVAPIPE_DRIVER "${FERRY_VULKAN}/share/vulkan/icd.d/lvp_icd*.json")
 # These call nothing that stock lacks, so the same objects run on both.
 set(shared_suites buffers transfers devices allocators graph_copy scheduler callbacks
                   races blocking_calls writes replanning kept_graphs kept_layouts unflagged_results chunks costs
-                  pinned_writes differential)
+                  pinned_writes two_schedulers differential)
 # Not for valgrind: it replaces malloc, cannot run every instruction of ggml's CPU kernels, and is slow to fork.
 set(native_suites heap real_cpu sanitizer_mutation sanitizer_memory trace_and_fork window_auto)
 # Every other file in cases/ runs on Ferry alone.

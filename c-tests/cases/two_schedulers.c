@@ -59,6 +59,22 @@ FERRY_TEST(graph_of_one_device_that_reads_the_host) {
     ggml_backend_sched_free(first);
 }
 
+TEST(first_goes_on_with_a_graph_that_another_has_measured_and_reserved) {
+    struct job job = round_trip();
+    new_sched();
+    compute(allocated(job).g, job.x);
+    ggml_backend_sched_t first = set_aside(), second = rig.sched;
+    size_t sizes[MAX_BACKENDS];
+    ggml_backend_sched_reserve_size(second, job.g, sizes);
+    CHECK(ggml_backend_sched_reserve(second, job.g));
+    CHECK_ALL(job.y, 6);
+    ggml_backend_sched_free(second);
+    rig.sched = first;
+    fill(job.x, 2);
+    CHECK_EQ(ggml_backend_sched_graph_compute(first, job.g), GGML_STATUS_SUCCESS);
+    CHECK_ALL(job.y, 12);
+}
+
 FERRY_TEST(first_refuses_to_compute_a_graph_that_has_moved) {
     struct job job = round_trip();
     new_sched();

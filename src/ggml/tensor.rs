@@ -127,6 +127,11 @@ impl Tensor {
         self.set_extra(0);
     }
 
+    pub fn extra(self) -> usize {
+        // SAFETY: the field is this live tensor's.
+        unsafe { self.extra_field().read() }
+    }
+
     pub fn set_extra(self, extra: usize) {
         // SAFETY: the field is this live tensor's.
         unsafe { self.extra_field().write(extra) }
@@ -134,8 +139,7 @@ impl Tensor {
 
     /// Whether a backend has attached something to the tensor.
     pub fn has_extra(self) -> bool {
-        // SAFETY: the field is this live tensor's.
-        unsafe { self.extra_field().read() != 0 }
+        self.extra() != 0
     }
 
     /// Writes to the padding behind `extra`, which only a comparison of whole tensors sees.

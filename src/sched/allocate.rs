@@ -3,7 +3,6 @@
 use super::allocated::Allocated;
 use super::arranged::Arranged;
 use super::planner::{Cut, Routed};
-use super::rewrite::Rewriter;
 use super::{Scheduler, explain};
 use crate::alloc::{Error, limits, logged};
 use crate::config::Choice;
@@ -70,11 +69,6 @@ impl Scheduler {
         Ok(cut)
     }
 
-    /// Gives the caller its graph back as it was built.
-    fn revert(&self, cut: &Cut) {
-        Rewriter::revert(&self.planner.borrow().numbering, &cut.routed().edits);
-    }
-
     fn has_moved(&self, previous: Option<&Routed>, routed: &Routed) -> bool {
         routed.kinds.differ_from(previous.map_or(&Kinds::default(), |previous| &previous.kinds), &self.backends.devices)
     }
@@ -85,7 +79,7 @@ impl Scheduler {
         let mut reported = intent == Intent::Reserve;
         loop {
             let in_place = self.in_place();
-            let cut = scopeguard::guard(self.cut(graph)?, |cut| self.revert(&cut));
+            let cut = scopeguard::guard(self.cut(graph)?, |cut| self.planner.borrow().revert(&cut));
             if self.has_moved(previous.as_deref(), cut.routed()) {
                 self.workspace.forget_last_layout();
             }
@@ -148,7 +142,7 @@ impl Scheduler {
         self.drop_used_assignments();
         let cut = self.cut(graph).unwrap_or_else(|failure| fatal!("cannot measure the graph: {failure}"));
         self.planner.borrow().publish_order(&cut, graph);
-        let cut = scopeguard::guard(cut, |cut| self.revert(&cut));
+        let cut = scopeguard::guard(cut, |cut| self.planner.borrow().revert(&cut));
         self.mark_assignments_used();
         let mut lifetimes = self.lifetimes(&cut, self.shares.get());
         if self.could_share(&lifetimes) && self.must_share(&cut) {
@@ -179,7 +173,7 @@ impl Scheduler {
         self.synchronize();
         let Some((cut, _)) = logged(self.provide(graph, Intent::Reserve)) else { return false };
         self.planner.borrow().publish_order(&cut, graph);
-        self.revert(&cut);
+        self.planner.borrow().revert(&cut);
         self.expect_uploads(cut.routed());
         drop(busy);
         self.reset();

@@ -5,7 +5,7 @@ mod arrange;
 use super::arranged::Arranged;
 use super::backends::Backends;
 use super::located::fingerprint;
-use super::rewrite::{self, Edit, Rewriter};
+use super::rewrite::{self, Edit, Rewriter, Taken};
 use crate::alloc::Error;
 use crate::alloc::cache::{Cache, Keyed};
 use crate::alloc::workspace::{Owned, Workspace};
@@ -102,6 +102,8 @@ pub struct Planner {
     pub numbering: Numbering,
     pub rewriter: Arc<Mutex<Rewriter>>,
     cache: Cache<Entry>,
+    /// What the last graph to be placed was taken from.
+    taken: Taken,
 }
 
 struct Lens<'a>(&'a Owned, &'a Backends);
@@ -119,7 +121,7 @@ impl Buffers for Lens<'_> {
 impl Planner {
     pub fn new(workspace: &Workspace) -> Self {
         let rewriter = Rewriter::shared(workspace.owned.view());
-        Self { numbering: Numbering::default(), rewriter, cache: Cache::default() }
+        Self { numbering: Numbering::default(), rewriter, cache: Cache::default(), taken: Taken::default() }
     }
 
     /// Of the graph that was last placed.
@@ -144,7 +146,8 @@ impl Planner {
         assignments: &Assignments,
         is_watched: bool,
     ) -> Result<Rc<Entry>, Error> {
-        let Self { numbering, cache, rewriter, .. } = self;
+        let Self { numbering, cache, rewriter, taken } = self;
+        *taken = Taken::default();
         let lens = Lens(&workspace.owned, backends);
         let wishes = |numbering: &Numbering| {
             let known = assignments.iter().filter_map(|(&tensor, wish)| Some((numbering.id(tensor)?, wish.backend)));
@@ -161,7 +164,9 @@ impl Planner {
         }
         let mut read = snapshot.read(cache.similar(&snapshot), wishes);
         let (listed, strays) = snapshot.numbering.tensors.split_at(snapshot.numbering.n_listed());
-        if rewrite::reclaim_from_any(listed, strays)? || snapshot.leftovers {
+        let reclaimed = rewrite::reclaim_from_any(rewriter, listed, strays)?;
+        if reclaimed.is_some() || snapshot.leftovers {
+            *taken = reclaimed.unwrap_or_default();
             rewriter.lock().reclaim(listed)?;
             read = Snapshot::new(numbering, graph, &lens).read(None, wishes);
         }
@@ -198,6 +203,12 @@ impl Planner {
         let mut cut = Cut { entry, header: graph.header(), nodes, schedule: None };
         cut.schedule = self.optimize(backends, &cut);
         cut
+    }
+
+    /// Undoes [`Self::cut`] during the same call, and leaves the graph to any other scheduler that had it.
+    pub fn revert(&self, cut: &Cut) {
+        Rewriter::revert(&self.numbering, &cut.routed().edits);
+        self.taken.give_back();
     }
 
     fn optimize(&self, backends: &Backends, cut: &Cut) -> Option<Schedule> {

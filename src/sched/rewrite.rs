@@ -8,7 +8,8 @@
 use super::backends::Backends;
 use crate::alloc::Error;
 use crate::alloc::workspace::BufferSet;
-use crate::ggml::{self, Numbering, Tensor, TensorPool, engine};
+use crate::ggml::raw::MAX_SRC;
+use crate::ggml::{self, Buffer, Numbering, Tensor, TensorPool, engine};
 use crate::os::fork::Lock;
 use crate::plan::graph::{Graph, Source, TensorId};
 use crate::plan::routing::{Role, Routing};
@@ -74,20 +75,57 @@ fn rewriters() -> MutexGuard<'static, Vec<Weak<Mutex<Rewriter>>>> {
     engine().state::<Lock<Vec<Weak<Mutex<Rewriter>>>>>().lock()
 }
 
-/// Takes `listed` back from each live scheduler that has a stand-in among `strays`, and returns whether there was one.
-pub fn reclaim_from_any(listed: &[Tensor], strays: &[Tensor]) -> Result<bool, Error> {
-    if strays.is_empty() {
-        return Ok(false);
+/// A graph's tensors as another scheduler had them, which may go on computing it.
+#[derive(Default)]
+pub struct Taken(Vec<TakenTensor>);
+
+struct TakenTensor {
+    tensor: Tensor,
+    buffer: Option<Buffer>,
+    data: *mut u8,
+    extra: usize,
+    sources: [Option<Tensor>; MAX_SRC],
+}
+
+impl Taken {
+    fn of(tensors: &[Tensor]) -> Self {
+        let as_it_is = |&tensor: &Tensor| {
+            let (buffer, data, extra, sources) = (tensor.buffer(), tensor.data(), tensor.extra(), tensor.sources());
+            TakenTensor { tensor, buffer, data, extra, sources }
+        };
+        Self(tensors.iter().map(as_it_is).collect())
     }
-    let mut found = false;
-    for rewriter in rewriters().iter().filter_map(Weak::upgrade) {
-        let mut rewriter = rewriter.lock();
-        if strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
-            rewriter.reclaim(listed)?;
-            (rewriter.was_overruled, found) = (true, true);
+
+    /// Undoes the taking, during the same call.
+    pub fn give_back(&self) {
+        for taken in &self.0 {
+            taken.tensor.point_at(taken.buffer, taken.data);
+            taken.tensor.set_extra(taken.extra);
+            taken.tensor.edit(|raw| raw.src = taken.sources);
         }
     }
-    Ok(found)
+}
+
+/// Takes `listed` back from each live scheduler that has a stand-in among `strays`. `None` if there is no such
+/// scheduler, and empty unless there is one alone, other than `own`.
+pub fn reclaim_from_any(
+    own: &Arc<Mutex<Rewriter>>,
+    listed: &[Tensor],
+    strays: &[Tensor],
+) -> Result<Option<Taken>, Error> {
+    if strays.is_empty() {
+        return Ok(None);
+    }
+    let mut taken = None;
+    for rewriter in rewriters().iter().filter_map(Weak::upgrade) {
+        let (is_own, mut rewriter) = (Arc::ptr_eq(&rewriter, own), rewriter.lock());
+        if strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
+            taken = Some(if is_own || taken.is_some() { Taken::default() } else { Taken::of(listed) });
+            rewriter.reclaim(listed)?;
+            rewriter.was_overruled = true;
+        }
+    }
+    Ok(taken)
 }
 
 fn set_source(node: Tensor, slot: u8, source: Tensor) {
