@@ -47,7 +47,8 @@ static const struct part *part_at(const struct client *client, int position) {
 // asks for a node to be kept for a while counts as its reader.
 static bool is_wanted(const struct client *client, const struct part *part) {
     int next = position_of(client, part->t) + 1;
-    bool is_read = is_drawn(REORDERING) && next < ggml_graph_n_nodes(client->g) &&
+    ggml_backend_t backend = client->sched ? ggml_backend_sched_get_tensor_backend(client->sched, part->t) : NULL;
+    bool is_read = backend && backend->iface.graph_optimize && next < ggml_graph_n_nodes(client->g) &&
                    mock_may_overtake(part->t, ggml_graph_node(client->g, next));
     for (const struct part *later = part + 1; later < client->parts + client->n_parts; later++) {
         is_read |= later->sources[0] == part->t || later->sources[1] == part->t;
