@@ -44,14 +44,6 @@ static bool is_shared(const tensor *t) {
     return engine.program->n_clients > 1 && (is_stored || engine.record->performed & ONLY(BORROW));
 }
 
-// NULL for a node that the scheduler has added.
-static struct part *part_of(struct client *client, const tensor *node) {
-    for (struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        if (part->t == node) return part;
-    }
-    return NULL;
-}
-
 // Returns whether to go on.
 static bool act(struct client *client, int index, tensor *node) {
     static const char *const subjects[] = {"node in a callback", "source in a callback", "input in a callback"};

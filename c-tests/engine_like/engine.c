@@ -24,6 +24,7 @@ static void add_devices(void) {
         options.registry = device->registry;
         options.eager = engine.run->eager_mask >> i & 1;
         options.capacity = engine.run->capacities[i];
+        options.seems_full = engine.run->is_short;
         add_device(options);
         if (options.max_buffer) performed(CHUNKS);
         if (options.optimizes) performed(REORDERING);
@@ -108,6 +109,7 @@ void run_program(const struct run *run, struct record *record) {
     setenv("FERRY_TIGHT_PACKING", is_drawn(STOCK_PACKING) ? "off" : is_drawn(TIGHT_PACKING) ? "on" : "auto", 1);
     setenv("FERRY_STAGING", is_drawn(STAGING) ? "on" : "off", 1);
     setenv("FERRY_WINDOW", is_drawn(WINDOW) ? "on" : "off", 1);
+    if (run->is_short) setenv("FERRY_RAM", "1M", 1);
     record->performed |= program->drawn & (ONLY(STOCK_PACKING) | ONLY(TIGHT_PACKING));
     rig_open();
     if (!run->is_reference) add_devices();

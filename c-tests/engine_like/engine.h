@@ -66,7 +66,6 @@ extern struct engine engine;
 
 static inline bool is_drawn(enum behaviour behaviour) { return engine.program->drawn & ONLY(behaviour); }
 static inline void performed(enum behaviour behaviour) { engine.record->performed |= ONLY(behaviour); }
-static inline bool reads_host(void) { return engine.record->performed & (ONLY(HOST_READERS) | ONLY(HOST_DEVICE)); }
 static inline tensor *root_of(tensor *t) { return t->view_src ? t->view_src : t; }
 static inline bool may_run_in_place(const tensor *t) {
     return t->op == GGML_OP_SCALE || t->op == GGML_OP_ADD || t->op == GGML_OP_MUL;
@@ -86,6 +85,8 @@ size_t stored_stride(const tensor *stored_tensor);
 void take_step(const struct step *step);
 
 // graphs.c
+// NULL for a tensor that the scheduler has added.
+struct part *part_of(const struct client *client, const tensor *t);
 void build_graph(struct client *client, struct shape shape);
 void assign_nodes(struct client *client);
 void move_view(struct client *client, struct value *value, int position);

@@ -5,16 +5,22 @@
 
 #include <string.h>
 
-static int part_of(const struct client *client, const tensor *t) {
-    int i = client->n_parts - 1;
-    while (i >= 0 && client->parts[i].t != t) i--;
-    return i;
+struct part *part_of(const struct client *client, const tensor *t) {
+    for (int i = client->n_parts - 1; i >= 0; i--) {
+        if (client->parts[i].t == t) return (struct part *)&client->parts[i];
+    }
+    return NULL;
+}
+
+static int index_of(const struct client *client, const tensor *t) {
+    const struct part *part = part_of(client, t);
+    return part ? (int)(part - client->parts) : -1;
 }
 
 // Expands at once: with writes through views, the order of creation is part of the meaning.
 static tensor *keep(struct client *client, tensor *t) {
     CHECK(client->n_parts < MAX_TENSORS);
-    int viewed = t->view_src ? part_of(client, t->src[t->op == GGML_OP_CPY]) : -1;
+    int viewed = t->view_src ? index_of(client, t->src[t->op == GGML_OP_CPY]) : -1;
     ggml_format_name(t, "%c%d", "tu"[client - engine.clients], client->n_parts);
     client->parts[client->n_parts++] = (struct part){t, {t->src[0], t->src[1]}, viewed, NOWHERE, 0};
     // Stock cannot place a leaf that has neither the input flag nor a reader.
@@ -136,7 +142,7 @@ static tensor *new_node(struct client *client, struct value *value, const struct
 }
 
 bool is_read_after(const struct client *client, const tensor *root, const tensor *node) {
-    for (int i = part_of(client, node) + 1; i < client->n_parts; i++) {
+    for (int i = index_of(client, node) + 1; i < client->n_parts; i++) {
         tensor *const *sources = client->parts[i].sources;
         if ((sources[0] && root_of(sources[0]) == root) || (sources[1] && root_of(sources[1]) == root)) return true;
     }

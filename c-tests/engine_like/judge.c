@@ -34,6 +34,10 @@ static bool check_observation(struct verdict *verdict, int step, int index) {
         return false;
     }
     if (bound->kind == SIZE && bound->usable && seen->amount > bound->amount) {
+        if (verdict->may_stay_apart && !verdict->failed_run.is_short) {
+            if (seen->amount - bound->amount > verdict->excess) verdict->excess = seen->amount - bound->amount;
+            return true;
+        }
         snprintf(verdict->kind, sizeof verdict->kind, "larger: %s", bound->what);
         snprintf(verdict->detail, sizeof verdict->detail, "after step %d it is %zu bytes, and stock allows %zu", step,
                  (size_t)seen->amount, (size_t)bound->amount);
@@ -82,13 +86,21 @@ struct verdict judge(const struct program *program) {
     if (!reference.finished) FAIL("the reference dies in step %d: %s", reference.last_step, reference.output);
 
     verdict.performed = stock.performed;
-    if (count_observations(&verdict) && (program->drawn & ONLY(FULL_DEVICE)))
-        memcpy(run->capacities, stock.peaks, sizeof stock.peaks);
+    verdict.may_stay_apart = stock.performed & (ONLY(HOST_READERS) | ONLY(HOST_DEVICE)) &&
+                             !(program->drawn & (ONLY(TIGHT_PACKING) | ONLY(STOCK_PACKING)));
+    bool is_full = count_observations(&verdict) && (program->drawn & ONLY(FULL_DEVICE));
+    if (is_full && !verdict.may_stay_apart) memcpy(run->capacities, stock.peaks, sizeof stock.peaks);
     // All late, all eager, and one device ahead of the others.
     const unsigned masks[] = {0, ALL_EAGER, 1u << program->n_steps % program->n_devices};
     verdict.outcome = FAILED;
     for (int i = 0; i < COUNT(masks) - (program->n_devices == 1); i++) {
         run->eager_mask = masks[i];
+        if (!passes_on_ferry(&verdict)) return verdict;
+    }
+    // Ferry keeps such a device out of the host's buffer only with memory that is spare.
+    if (verdict.may_stay_apart) {
+        if (is_full) memcpy(run->capacities, stock.peaks, sizeof stock.peaks);
+        run->eager_mask = 0, run->is_short = true;
         if (!passes_on_ferry(&verdict)) return verdict;
     }
     verdict.outcome = PASSED;

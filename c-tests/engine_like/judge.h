@@ -7,6 +7,9 @@ struct verdict {
     enum { PASSED, SKIPPED, FAILED } outcome;
     behaviour_set performed;
     long values, comparable_values, comparable_sizes;
+    // With memory to spare, and a device that reads the host's: the most bytes that any size had beyond stock's.
+    bool may_stay_apart;
+    size_t excess;
 
     // Of a failure, or of stock's end in a program that is skipped. The kind holds nothing that shrinking changes.
     char kind[96], detail[192];

@@ -23,6 +23,7 @@ static void list_device(int index) {
     const struct mock_options *options = &device->mock;
     fprintf(stderr, "     DEV%d: %s", index, device->registry);
     list_flag(engine.run->eager_mask >> index & 1, "eager");
+    list_flag(engine.run->is_short, "seems-full");
     LIST_FLAG(device, uses_cpu_buffer), LIST_FLAG(options, synchronous), LIST_FLAG(options, reads_host);
     LIST_FLAG(options, reads_pinned), LIST_FLAG(options, pinned), LIST_FLAG(options, no_events);
     LIST_FLAG(options, sets_async), LIST_FLAG(options, copies_from_host), LIST_FLAG(options, offloads);

@@ -20,6 +20,8 @@ static struct {
 static struct {
     int programs[FAILED + 1], performed[N_BEHAVIOURS];
     long values, comparable_values, comparable_sizes;
+    int may_stay_apart, took_more;
+    size_t most_excess;
     struct kind {
         struct verdict first;
         int first_seed, count;
@@ -93,6 +95,9 @@ static void try_seed(int seed) {
     totals.values += verdict.values;
     totals.comparable_values += verdict.comparable_values;
     totals.comparable_sizes += verdict.comparable_sizes;
+    totals.may_stay_apart += verdict.may_stay_apart;
+    totals.took_more += verdict.excess > 0;
+    if (verdict.excess > totals.most_excess) totals.most_excess = verdict.excess;
     for (int i = 0; i < N_BEHAVIOURS; i++)
         totals.performed[i] += verdict.comparable_values && verdict.performed & ONLY(i);
     if (verdict.outcome != PASSED) count_kind(&verdict, seed);
@@ -115,6 +120,8 @@ static void print_totals(int n_programs) {
            totals.programs[FAILED], totals.programs[SKIPPED]);
     printf("compared %ld of %ld values read, and %ld sizes\n", totals.comparable_values, totals.values,
            totals.comparable_sizes);
+    printf("%d programs could keep a device out of the host's buffer; %d did so with spare memory, at most %zu bytes\n",
+           totals.may_stay_apart, totals.took_more, totals.most_excess);
     if (options.forced & ONLY(WINDOW)) printf("%d programs had windows of several graphs\n", totals.performed[WINDOW]);
     for (const struct kind *kind = totals.kinds; kind < totals.kinds + totals.n_kinds; kind++) {
         printf("%6d from seed %-7d %s %s\n", kind->count, kind->first_seed,

@@ -8,6 +8,7 @@ struct run {
     bool is_reference;    // every tensor has bytes of its own on the CPU, and there is no scheduler
     unsigned eager_mask;  // a bit for each device that runs its work at once
     size_t capacities[MAX_DEVICES];
+    bool is_short;  // neither a device nor the host has memory to spare
     bool lists;  // prints each call
 };
 

@@ -6,12 +6,9 @@
 #pragma weak ferry_sched_get_stream_size
 #pragma weak ferry_sched_get_window_size
 
-// By default Ferry spends up to 256 KiB, more than any graph here has, to keep a device out of the host's buffer.
-static bool may_stay_apart(void) { return reads_host() && !is_drawn(TIGHT_PACKING) && !is_drawn(STOCK_PACKING); }
-
 void observe_size(int index, const char *what, const char *owner, size_t bytes) {
     struct observation *seen = observation(index);
-    *seen = (struct observation){.kind = SIZE, .usable = !engine.sizes_spoilt && !may_stay_apart(), .amount = bytes};
+    *seen = (struct observation){.kind = SIZE, .usable = !engine.sizes_spoilt, .amount = bytes};
     snprintf(seen->what, sizeof seen->what, "%s %s", what, owner);
 }
 

@@ -37,12 +37,6 @@ static struct life *life_of(struct life *lives, const tensor *t, int birth) {
 
 static void extend(struct life *life, int death) { life->death = death > life->death ? death : life->death; }
 
-static const struct part *part_at(const struct client *client, int position) {
-    const struct part *part = client->parts;
-    while (part->t != ggml_graph_node(client->g, position)) part++;
-    return part;
-}
-
 // The caller wants an output, and a node that it has put into the graph although no other reads it. A backend that
 // asks for a node to be kept for a while counts as its reader.
 static bool is_wanted(const struct client *client, const struct part *part) {
@@ -69,7 +63,7 @@ static void find_lives(const struct client *client, struct life *lives) {
     for (int at = 0; at < ggml_graph_n_nodes(client->g); at++) {
         tensor *node = ggml_graph_node(client->g, at);
         if (node->op == GGML_OP_NONE) continue;
-        const struct part *part = part_at(client, at);
+        const struct part *part = part_of(client, node);
         ggml_backend_t backend = client->sched ? ggml_backend_sched_get_tensor_backend(client->sched, node) : NULL;
         if (node->op != GGML_OP_VIEW && backend != last_backend) split_start = 2 * at, last_backend = backend;
         for (int s = 0; s < 2 && part->sources[s]; s++) {

@@ -68,7 +68,7 @@ static void memory(ggml_backend_dev_t handle, size_t *available, size_t *total) 
     const struct device *device = device_of(handle);
     size_t capacity = device->options.capacity;
     *total = capacity ? capacity : MOCK_MEMORY;
-    *available = *total - (capacity ? device->stats.live_bytes : mock.live_bytes);
+    *available = device->options.seems_full ? 0 : *total - (capacity ? device->stats.live_bytes : mock.live_bytes);
 }
 
 static enum ggml_backend_dev_type type(ggml_backend_dev_t handle) {

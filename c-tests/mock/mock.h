@@ -37,6 +37,7 @@ struct mock_options {
     bool optional_slots;   // has its own memset, 2D, batched and device-to-device transfers
     bool keeps_tensors;    // follows pointers into earlier graphs until synchronized; implied by registry "Vulkan"
     size_t capacity;       // of its own memory, which it then reports; 0 shares MOCK_MEMORY and refuses nothing
+    bool seems_full;       // reports none of its memory as free
 };
 
 // The slots whose calls are counted and can be intercepted.

@@ -181,7 +181,7 @@ impl GraphAllocator {
     pub fn measure(&self, graph: ggml::Graph, ids: BufferIds) -> Vec<u64> {
         limits::check(graph).unwrap_or_else(|failure| fatal!("cannot measure the graph: {failure}"));
         let entry = self.entry(graph, self.arenas(graph, ids));
-        let sizes = self.workspace.measure(&entry.lifetimes);
+        let sizes = self.workspace.measured(&self.workspace.arrange_alone(&entry.lifetimes));
         (0..self.n_buffers() as c_int).map(|id| self.reported_arena(id).map_or(0, |arena| sizes[arena])).collect()
     }
 

@@ -12,9 +12,10 @@ use crate::plan::devices::ArenaId;
 use crate::plan::graph::Graph;
 use crate::plan::lifetimes::{Lifetimes, lifetimes};
 use crate::plan::memory::{Base, MemoryMap};
-use crate::plan::pack::Rules;
+use crate::plan::pack::{Rules, total};
 use crate::plan::reserve::{Arrangement, Intent, Reservations};
 use crate::plan::routing::Routing;
+use crate::plan::stock::StockBuffers;
 use parking_lot::RwLock;
 use rustc_hash::FxHashSet;
 use scopeguard::ScopeGuard;
@@ -142,16 +143,19 @@ impl Workspace {
         let mut source = Source::environment();
         let tight = crate::config::tight_packing(&mut source);
         crate::ggml::settings::warn(&source.warnings);
-        let arenas: Vec<_> = bufts
-            .map(|buft| Arena {
-                buft,
-                rules: rules_of(buft, tight),
-                chunks: RefCell::default(),
-                sizes: RefCell::default(),
-            })
-            .collect();
+        Self::with(bufts.map(|buft| (buft, rules_of(buft, tight))), pipelined, tight)
+    }
+
+    fn with(arenas: impl Iterator<Item = (BufferType, Rules)>, pipelined: bool, tight: Choice) -> Self {
+        let arena = |(buft, rules)| Arena { buft, rules, chunks: RefCell::default(), sizes: RefCell::default() };
+        let arenas: Vec<_> = arenas.map(arena).collect();
         let reservations = Reservations::new(arenas.iter().map(|arena| arena.rules), pipelined).into();
         Self { arenas, reservations, pipelined, tight, generation: Cell::new(0), owned: Owned::default() }
+    }
+
+    /// The same arenas, with no buffers and no promises.
+    pub fn empty(&self) -> Self {
+        Self::with(self.arenas.iter().map(|arena| (arena.buft, arena.rules)), self.pipelined, self.tight)
     }
 
     pub fn chunks(&self, arena: ArenaId) -> Rc<[Chunk]> {
@@ -182,7 +186,28 @@ impl Workspace {
 
     /// The bytes that stock would hold for an arena.
     pub fn stock_size(&self, arena: ArenaId) -> u64 {
-        self.reservations.borrow().stock_size(arena)
+        self.reservations.borrow().stock_buffers(arena).total()
+    }
+
+    /// By arena.
+    pub fn stock_buffers(&self) -> Vec<StockBuffers> {
+        self.ids().map(|arena| self.reservations.borrow().stock_buffers(arena).clone()).collect()
+    }
+
+    fn ids(&self) -> impl Iterator<Item = ArenaId> + use<> {
+        (0..self.arenas.len()).map(ArenaId::new)
+    }
+
+    /// The buffers that an arena must get for `arrangement`, unless its present ones will do.
+    fn replacement(&self, arena: ArenaId, arrangement: &Arrangement) -> Option<Vec<u64>> {
+        let reservations = self.reservations.borrow();
+        (!reservations.suffice(arena, arrangement, &self.sizes(arena)))
+            .then(|| reservations.chunks_for(arena, arrangement))
+    }
+
+    /// The bytes that an arena would be asked to have after [`Self::commit`].
+    pub fn size_for(&self, arena: ArenaId, arrangement: &Arrangement) -> u64 {
+        total(&self.replacement(arena, arrangement).unwrap_or_else(|| self.sizes(arena)))
     }
 
     /// The lifetimes of a graph's tensors, with the sizes that the backends ask for.
@@ -221,14 +246,12 @@ impl Workspace {
 
     /// The addresses that reserving these items would give them in a new workspace.
     pub fn arrange_alone(&self, lifetimes: &Rc<Lifetimes>) -> Arrangement {
-        let fresh = self.reservations.borrow().fresh().arrange(lifetimes, None, |_| Vec::new(), Intent::Reserve);
-        fresh.expect("no addresses were known")
+        self.empty().arrange(lifetimes, None, Intent::Reserve).expect("no addresses were known")
     }
 
-    /// By arena: the bytes of that, for a caller who asks.
-    pub fn measure(&self, lifetimes: &Rc<Lifetimes>) -> Vec<u64> {
-        let arrangement = self.arrange_alone(lifetimes);
-        self.reservations.borrow_mut().measured(&arrangement);
+    /// By arena: the bytes of such an arrangement, for a caller who asks.
+    pub fn measured(&self, arrangement: &Arrangement) -> Vec<u64> {
+        self.reservations.borrow_mut().measured(arrangement);
         arrangement.sizes()
     }
 
@@ -243,9 +266,8 @@ impl Workspace {
     /// Replaces the buffers that do not suit `arrangement`. If that fails the arena is left empty, and the next
     /// call starts over. False if the graph is to be arranged again first, in smaller buffers.
     pub fn commit(&self, arrangement: &Arrangement, intent: Intent) -> Result<bool, Error> {
-        for arena in (0..self.arenas.len()).map(ArenaId::new) {
-            if !self.reservations.borrow().suffice(arena, arrangement, &self.sizes(arena)) {
-                let sizes = self.reservations.borrow().chunks_for(arena, arrangement);
+        for arena in self.ids() {
+            if let Some(sizes) = self.replacement(arena, arrangement) {
                 match self.replace(&self.arenas[arena], sizes) {
                     Err(_) if self.reservations.borrow_mut().refused(arena, arrangement, intent) => return Ok(false),
                     outcome => outcome?,
@@ -256,10 +278,12 @@ impl Workspace {
         Ok(true)
     }
 
-    /// Gives back all memory, and drops all promises.
-    pub fn clear(&self) {
-        self.arenas.iter().for_each(|arena| self.release(arena));
-        self.reservations.replace_with(|reservations| reservations.fresh());
+    /// Gives back the buffers that are not those of `stock`, by arena. The next graph gets at least those.
+    pub fn return_to(&self, stock: Vec<StockBuffers>) {
+        for arena in self.ids().filter(|&arena| total(&self.sizes(arena)) != stock[arena].total()) {
+            self.release(&self.arenas[arena]);
+        }
+        self.reservations.borrow_mut().return_to(stock);
     }
 
     fn release(&self, arena: &Arena) {

@@ -11,11 +11,12 @@ use super::devices::ArenaId;
 use super::lifetimes::{FOREVER, Item, ItemId, Lifetimes, Spare};
 use super::pack::{Layout, Rules, STOCK_CHUNKS, Spot, in_birth_order, total};
 use super::packing::Packing;
-use super::share::MAX_EXCESS;
 use std::rc::Rc;
 
 /// How many of each input and copy stock's pipeline mode keeps.
 const PIPELINE_COPIES: usize = 4;
+/// An adapted layout may always take this much more than stock's, however small that is.
+const NEGLIGIBLE: u64 = 256 << 10;
 
 pub struct Baseline {
     pub lifetimes: Rc<Lifetimes>,
@@ -56,7 +57,7 @@ impl Baseline {
         Rc::ptr_eq(&self.lifetimes, lifetimes) && Rc::ptr_eq(&self.on_stock().lifetimes, on_stock)
     }
 
-    fn on_stock(self: &Rc<Self>) -> &Rc<Self> {
+    pub fn on_stock(self: &Rc<Self>) -> &Rc<Self> {
         self.original.as_ref().unwrap_or(self)
     }
 
@@ -100,7 +101,7 @@ impl Baseline {
         let adapted = stock.adapted(lifetimes, rules);
         // A strict caller cannot tell a new layout from this. Nor is it worth more than twice the memory to any other.
         let bytes = |baseline: &Self| total(&baseline.extents.concat());
-        let most = if lifetimes.is_strict { 0 } else { bytes(stock).saturating_add(MAX_EXCESS) };
+        let most = if lifetimes.is_strict { 0 } else { bytes(stock).saturating_add(NEGLIGIBLE) };
         (bytes(&adapted) - bytes(stock) <= most).then_some(adapted)
     }
 

@@ -89,7 +89,7 @@ pub struct Lifetimes {
     /// By arena.
     pub fused: Vec<Vec<Pair>>,
     pub outline: Outline,
-    /// Some node could have taken over a source in another arena.
+    /// Stock would let some node take over a source in another arena.
     pub has_foreign_parents: bool,
     /// As in the graph's [wishes](super::graph::Wishes).
     pub is_strict: bool,
@@ -324,8 +324,8 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             let parent = (home == arena && source.size >= item.size).then_some(parent);
             // Stock takes the first candidate and so spares the second, also when the first is out of reach here.
             let is_candidate = holder == operand && sharers().count() == 1;
-            self.lives.has_foreign_parents |= is_candidate && home != arena;
             if is_candidate && !std::mem::replace(&mut has_chosen, true) {
+                self.lives.has_foreign_parents |= home != arena;
                 parents[0] = parent;
             } else {
                 parents[1] = parents[1].or(parent);

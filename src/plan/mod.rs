@@ -73,6 +73,7 @@ pub mod share;
 pub mod split;
 pub mod stage;
 pub mod steps;
+pub mod stock;
 pub mod stream;
 pub mod submit;
 #[cfg(any(test, feature = "fuzzing"))]

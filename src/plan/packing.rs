@@ -56,7 +56,7 @@ impl Packing {
     }
 
     /// The inputs among `items` that a result would land on, each with the first such result and with every output.
-    fn landings(&self, items: &[Item]) -> Vec<(usize, usize)> {
+    pub fn landings(&self, items: &[Item]) -> Vec<(usize, usize)> {
         let holding = |content| (0..items.len()).filter(move |&at| items[at].content == content && items[at].size > 0);
         let place = |input: usize| (self.layout.spots[input].chunk, self.layout.spots[input].offset);
         let inputs: BTreeMap<_, _> = holding(Content::Given).map(|input| (place(input), input)).collect();

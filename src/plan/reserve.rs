@@ -15,7 +15,9 @@ use super::lifetimes::{Item, Lifetimes, sparing_inputs};
 use super::pack::{Layout, MAX_CHUNKS, Rules, STOCK_CHUNKS, fits, in_birth_order, total};
 use super::packing::Packing;
 use super::search::tighter;
+use super::stock::StockBuffers;
 use rustc_hash::FxHasher;
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
@@ -46,6 +48,11 @@ impl Arrangement {
     pub fn sizes(&self) -> Vec<u64> {
         self.packings.iter().map(|packing| packing.layout.total()).collect()
     }
+
+    /// By arena: what stock's very layout of the same items needs.
+    pub fn stock_extents(&self) -> &[Vec<u64>] {
+        &self.baseline.on_stock().extents
+    }
 }
 
 pub struct Reservations {
@@ -63,20 +70,28 @@ impl Reservations {
         self.arenas.iter().map(|arena| arena.rules)
     }
 
-    /// The same arenas with nothing reserved.
-    pub fn fresh(&self) -> Self {
-        Self::new(self.rules(), self.pipelined)
+    pub fn stock_buffers(&self, arena: ArenaId) -> &StockBuffers {
+        &self.arenas[arena].stock
     }
 
-    /// The bytes that stock would hold for an arena now.
-    pub fn stock_size(&self, arena: ArenaId) -> u64 {
-        total(&self.arenas[arena].stock_chunks)
+    /// Forgets the layouts that took more than `stock` has, by arena. What that holds is promised instead.
+    pub fn return_to(&mut self, stock: Vec<StockBuffers>) {
+        for (arena, stock) in self.arenas.iter_mut().zip(stock) {
+            arena.floor = stock.sizes().to_vec();
+            arena.floor.sort_unstable_by_key(|&size| Reverse(size));
+            arena.stock = stock;
+        }
+        let on_stock = |last: Arrangement| {
+            let baseline = last.baseline.on_stock().clone();
+            Arrangement { packings: baseline.packings.clone(), baseline }
+        };
+        self.last = self.last.take().filter(|last| !last.baseline.lifetimes.may_repack).map(on_stock);
     }
 
     /// Whether an arena can go on with buffers of these sizes. It cannot if they are too small, nor if stock would now
     /// replace its own by smaller ones.
     pub fn suffice(&self, id: ArenaId, arrangement: &Arrangement, chunks: &[u64]) -> bool {
-        let stock = self.arenas[id].stock_chunks_for(&arrangement.baseline.extents[id]);
+        let stock = self.arenas[id].stock.sizes_for(&arrangement.baseline.extents[id]);
         let needed = &arrangement.packings[id].layout.extents;
         fits(needed, chunks) && total(chunks) <= total(stock).max(total(needed))
     }
@@ -129,7 +144,7 @@ impl Reservations {
         }
         let arrange = |(id, arena): (ArenaId, &Reservation)| {
             let last = kept.map(|last| &last.packings[id]);
-            let most = total(arena.stock_chunks_for(&baseline.extents[id]));
+            let most = total(arena.stock.sizes_for(&baseline.extents[id]));
             let room =
                 [chunks(id), arena.floor.clone()].into_iter().find(|room| !room.is_empty() && total(room) <= most);
             let room = room.unwrap_or_default();
@@ -143,7 +158,7 @@ impl Reservations {
     pub fn chunks_for(&self, id: ArenaId, arrangement: &Arrangement) -> Vec<u64> {
         let (arena, needed) = (&self.arenas[id], &arrangement.packings[id].layout.extents);
         let promised = larger(needed, &arena.floor);
-        let stock = arena.stock_chunks_for(&arrangement.baseline.extents[id]);
+        let stock = arena.stock.sizes_for(&arrangement.baseline.extents[id]);
         if total(&promised) <= total(stock) { promised } else { needed.clone() }
     }
 
@@ -159,22 +174,17 @@ impl Reservations {
             || (has_promise && !std::mem::replace(&mut arena.needs_promise, true))
     }
 
-    /// Notes an arrangement that was only measured. Stock then frees the buffers that are too small for it.
+    /// Notes an arrangement that was only measured.
     pub fn measured(&mut self, arrangement: &Arrangement) {
         for (arena, extents) in self.arenas.iter_mut().zip(&arrangement.baseline.extents) {
-            if !fits(extents, &arena.stock_chunks) {
-                arena.stock_chunks.clear();
-            }
+            arena.stock.measure(extents);
         }
     }
 
     /// Notes an arrangement whose memory exists, in `chunks`.
     pub fn remember(&mut self, arrangement: &Arrangement, chunks: impl Fn(ArenaId) -> Vec<u64>, intent: Intent) {
         for (id, arena) in (0..=u8::MAX).map(ArenaId).zip(&mut self.arenas) {
-            let stock = &arrangement.baseline.extents[id];
-            if !fits(stock, &arena.stock_chunks) {
-                arena.stock_chunks.clone_from(stock);
-            }
+            arena.stock.provide(&arrangement.baseline.extents[id]);
             if !fits(&arena.floor, &chunks(id)) {
                 arena.floor.clear();
             }
@@ -189,8 +199,8 @@ struct Reservation {
     rules: Rules,
     /// By chunk: the bytes that the promises need.
     floor: Vec<u64>,
-    /// The buffers that stock would have now.
-    stock_chunks: Vec<u64>,
+    /// An adapted baseline counts as stock's here.
+    stock: StockBuffers,
     /// The backend has refused a chunk above its limit.
     must_spread: bool,
     /// It has refused to grow the buffers as stock would, and no graph has had stock's layout since.
@@ -214,12 +224,8 @@ fn timing(items: &[Item]) -> u64 {
 
 impl Reservation {
     fn new(rules: Rules) -> Self {
-        let (floor, stock_chunks, promises, recent) = Default::default();
-        Self { rules, floor, stock_chunks, must_spread: false, needs_promise: false, promises, recent }
-    }
-
-    fn stock_chunks_for<'a>(&'a self, extents: &'a [u64]) -> &'a [u64] {
-        if fits(extents, &self.stock_chunks) { &self.stock_chunks } else { extents }
+        let (floor, stock, promises, recent) = Default::default();
+        Self { rules, floor, stock, must_spread: false, needs_promise: false, promises, recent }
     }
 
     /// Whether it has run out of chunks, and needs one above the limit for that reason.

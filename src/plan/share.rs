@@ -2,17 +2,16 @@
 //!
 //! Stock lets a result take over a source in another backend's buffer, and gives backends with one buffer type one
 //! arena. A device then computes in memory that the caller may rewrite, so the host has to wait for it at the end of
-//! each submit. Ferry therefore keeps them apart, unless that would take much more memory.
+//! each submit. Ferry therefore keeps them apart, where the memory for that is to be had.
 
 use super::Schedule;
 use super::devices::{ArenaId, Devices};
 use super::graph::{Graph, TensorId};
-use super::lifetimes::{Lifetimes, Shared, lifetimes, sparing_inputs};
+use super::lifetimes::{FOREVER, ItemId, Lifetimes, Shared, lifetimes, sparing_inputs};
+use super::reserve::Arrangement;
 use super::routing::{Route, Routing};
+use rustc_hash::FxHashSet;
 use std::rc::Rc;
-
-/// How much more than stock a buffer may take so that backends need not share bytes.
-pub const MAX_EXCESS: u64 = 256 << 10;
 
 /// Moves each node into the arena of the source that it can overwrite, where `may_move` allows it from the one to the
 /// other.
@@ -63,6 +62,19 @@ pub fn kept_apart(devices: &Devices, mut apart: Lifetimes, shared: impl FnOnce()
         apart.shared = Some(Shared { lifetimes: Rc::new(shared()), arenas });
     }
     apart
+}
+
+/// Whether a result that outlives the graph has left the arena that it has in `apart` for the bytes of an input. The
+/// caller would then lose it by writing the next inputs.
+pub fn puts_an_output_on_an_input(apart: &Routing, shared: &Lifetimes, arrangement: &Arrangement) -> bool {
+    let moved =
+        apart.homes.iter().zip(&shared.item_of).filter_map(|(&home, &item)| item.filter(|it| Some(it.0) != home));
+    let outputs: FxHashSet<_> = moved.filter(|&(arena, item)| shared.items[arena][item].death == FOREVER).collect();
+    let arenas: FxHashSet<_> = outputs.iter().map(|&(arena, _)| arena).collect();
+    arenas.into_iter().any(|arena| {
+        let landings = arrangement.packings[arena].landings(&shared.items[arena]);
+        landings.into_iter().any(|(_, result)| outputs.contains(&(arena, ItemId::new(result))))
+    })
 }
 
 /// Whoever reads a result where it was meant to be must be able to read it in the other arena too.

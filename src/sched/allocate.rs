@@ -3,47 +3,22 @@
 use super::allocated::Allocated;
 use super::arranged::Arranged;
 use super::planner::{Cut, Routed};
+use super::sharing::Sharing;
 use super::{Scheduler, explain};
 use crate::alloc::{Error, limits, logged};
 use crate::config::Choice;
 use crate::copy::route;
 use crate::ggml::Graph;
-use crate::plan::devices::ArenaId;
-use crate::plan::lifetimes::Lifetimes;
+use crate::plan::memory::MemoryMap;
 use crate::plan::outline::Kinds;
 use crate::plan::reserve::Intent;
 use crate::plan::routing::Transfer;
-use crate::plan::share::{self, MAX_EXCESS};
 use crate::queue::Queue;
 use crate::{ensure, fatal, optional};
 use scopeguard::ScopeGuard;
 use std::rc::Rc;
 
 impl Scheduler {
-    fn lifetimes(&self, cut: &Cut, shares: bool) -> Rc<Lifetimes> {
-        self.planner.borrow().lifetimes(&self.backends.devices, &self.workspace, cut, shares).1
-    }
-
-    /// Whether the graph takes too much unless backends share bytes.
-    fn must_share(&self, cut: &Cut) -> bool {
-        let [mut apart, shared] =
-            [false, true].map(|shares| self.workspace.arrange_alone(&self.lifetimes(cut, shares)).sizes());
-        for arena in (0..apart.len()).map(ArenaId::new) {
-            let (merged, bytes) = (share::merged(&self.backends.devices, arena), std::mem::take(&mut apart[arena]));
-            apart[merged] = apart[merged].saturating_add(bytes);
-        }
-        apart.into_iter().zip(shared).any(|(apart, shared)| apart > shared.saturating_add(MAX_EXCESS))
-    }
-
-    fn could_share(&self, lifetimes: &Lifetimes) -> bool {
-        !self.shares.get() && share::makes_a_difference(&self.backends.devices, lifetimes)
-    }
-
-    fn start_sharing(&self) {
-        self.workspace.clear();
-        self.shares.set(true);
-    }
-
     /// Kernels may not reach what a backend gave for want of pinned memory.
     fn in_place(&self) -> Choice {
         let is_unpinned = self.backends.exposed_arenas().any(|arena| self.workspace.has_substitute(arena));
@@ -77,31 +52,38 @@ impl Scheduler {
     fn provide(&self, graph: Graph, intent: Intent) -> Result<(Cut, Rc<Arranged>), Error> {
         let previous = self.last.borrow().clone();
         let mut reported = intent == Intent::Reserve;
+        let mut sharing = self.sharing.borrow().clone();
         loop {
             let in_place = self.in_place();
             let cut = scopeguard::guard(self.cut(graph)?, |cut| self.planner.borrow().revert(&cut));
             if self.has_moved(previous.as_deref(), cut.routed()) {
                 self.workspace.forget_last_layout();
             }
-            let (devices, shares) = (&self.backends.devices, self.shares.get());
-            let arranged = self.planner.borrow().arrange(devices, &self.workspace, &cut, shares, intent);
-            let could_share = self.could_share(&arranged.memory.lifetimes);
-            if !self.workspace.fits(&arranged.memory.arrangement) {
+            let devices = &self.backends.devices;
+            let arranged = self.planner.borrow().arrange(devices, &self.workspace, &cut, sharing.shares(), intent);
+            let MemoryMap { lifetimes, arrangement, .. } = &arranged.memory;
+            if !self.workspace.fits(arrangement) {
                 if !std::mem::replace(&mut reported, true) {
                     self.report_growth(graph, previous.as_deref(), &arranged);
                 }
                 self.backends.queues().for_each(Queue::drain);
-                if could_share && self.must_share(&cut) {
-                    self.start_sharing();
-                    continue;
-                }
             }
-            match self.workspace.commit(&arranged.memory.arrangement, intent) {
+            let next = self.next_sharing(&sharing, &self.workspace, &cut, (lifetimes, arrangement));
+            if next.shares() != sharing.shares() {
+                next.shares().then(|| self.start_sharing(&sharing));
+                sharing = next;
+                continue;
+            }
+            match self.workspace.commit(arrangement, intent) {
                 Ok(true) if in_place == Choice::Off || self.in_place() == in_place => {
+                    self.sharing.replace(next);
                     return Ok((ScopeGuard::into_inner(cut), arranged));
                 }
                 Ok(_) => {}
-                Err(_) if could_share => self.start_sharing(),
+                Err(_) if next.is_apart() => {
+                    self.start_sharing(&sharing);
+                    sharing = Sharing::Shared { for_good: true };
+                }
                 Err(failure) => return Err(failure),
             }
         }
@@ -144,11 +126,7 @@ impl Scheduler {
         self.planner.borrow().publish_order(&cut, graph);
         let cut = scopeguard::guard(cut, |cut| self.planner.borrow().revert(&cut));
         self.mark_assignments_used();
-        let mut lifetimes = self.lifetimes(&cut, self.shares.get());
-        if self.could_share(&lifetimes) && self.must_share(&cut) {
-            lifetimes = self.lifetimes(&cut, true);
-        }
-        let arenas = self.workspace.measure(&lifetimes);
+        let arenas = self.measure_arenas(&cut);
         let total =
             |backend| self.backends.reported_arenas(backend).map(|arena| arenas[arena]).fold(0, u64::saturating_add);
         self.backends.devices.ids().map(total).collect()

@@ -10,6 +10,7 @@ use crate::plan::devices::{
 };
 use crate::plan::graph::{Storage, TensorId};
 use crate::plan::place::Oracle;
+use crate::plan::share;
 use crate::queue::{self, OwnBackend, Queue};
 use crate::{buffer, ensure, fatal};
 use parking_lot::Mutex;
@@ -201,11 +202,13 @@ impl Backends {
         queue::conflicts::others_are_busy(|backend| self.id(backend).is_some())
     }
 
-    /// The arenas whose bytes are reported under `backend`: those that no earlier backend shares.
+    /// The arenas whose bytes are reported under `backend`: those whose buffer type no earlier backend has.
     pub fn reported_arenas(&self, backend: BackendId) -> impl Iterator<Item = ArenaId> {
         let first_user =
             |arena| self.devices.backends.iter().position(|user| user.arena == arena || user.input_arena == arena);
-        (0..self.arena_types.len()).map(ArenaId::new).filter(move |&arena| first_user(arena) == Some(backend.index()))
+        let is_reported =
+            move |&arena: &ArenaId| first_user(share::merged(&self.devices, arena)) == Some(backend.index());
+        (0..self.arena_types.len()).map(ArenaId::new).filter(is_reported)
     }
 
     pub fn exposed_arenas(&self) -> impl Iterator<Item = ArenaId> {

@@ -28,6 +28,7 @@ mod rewrite;
 mod ring;
 mod run;
 mod settings;
+mod sharing;
 mod slots;
 mod streaming;
 mod submit;
@@ -50,6 +51,7 @@ use callbacks::Callbacks;
 use planner::{Assignment, Assignments, Planner, Routed};
 use ring::InputRing;
 use settings::Settings;
+use sharing::Sharing;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -75,8 +77,7 @@ pub struct Scheduler {
     is_placed: Cell<bool>,
     allocated: RefCell<Option<Rc<Allocated>>>,
     ordered: Ordered,
-    /// Backends [share bytes](crate::plan::share) as they do on stock. Once they have had to, they go on doing so.
-    shares: Cell<bool>,
+    sharing: RefCell<Sharing>,
     pace: pace::Pace,
     /// That of the last graph which was over twice as large as all before it.
     largest_result: Cell<u64>,
@@ -103,7 +104,7 @@ impl Scheduler {
                 .collect(),
             windowing,
             planner: RefCell::new(Planner::new(&workspace)),
-            shares: Cell::new(workspace.tight != Choice::Auto),
+            sharing: RefCell::new(Sharing::new(workspace.tight)),
             workspace,
             settings: Cell::new(Settings::new(chosen, &backends.devices, parallel)),
             ordered: Ordered::new(&backends.devices),
