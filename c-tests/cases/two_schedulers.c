@@ -75,16 +75,105 @@ TEST(first_goes_on_with_a_graph_that_another_has_measured_and_reserved) {
     CHECK_ALL(job.y, 12);
 }
 
-FERRY_TEST(first_refuses_to_compute_a_graph_that_has_moved) {
+// Returns the first scheduler, which has computed the graph. The rig's is a second, which has then allocated it.
+static ggml_backend_sched_t allocated_by_both(struct job job) {
+    new_sched();
+    compute(allocated(job).g, job.x);
+    ggml_backend_sched_t first = set_aside();
+    allocated(job);
+    return first;
+}
+
+static void compute_on(ggml_backend_sched_t sched, struct job job, float x) {
+    fill(job.x, x);
+    CHECK_EQ(ggml_backend_sched_graph_compute(sched, job.g), GGML_STATUS_SUCCESS);
+    CHECK_ALL(job.y, job.gain * x);
+}
+
+TEST(first_goes_on_with_a_graph_that_another_has_split) {
     struct job job = round_trip();
     new_sched();
     allocated(job);
     ggml_backend_sched_t first = set_aside();
-    allocated(job);
-    CHECK_EQ(ggml_backend_sched_graph_compute(first, job.g), GGML_STATUS_FAILED);
-    CHECK(logged(GGML_LOG_LEVEL_ERROR, "another scheduler"));
-    stream(job);
+    ggml_backend_sched_split_graph(rig.sched, job.g);
+    ggml_backend_sched_free(rig.sched);
+    compute_on(rig.sched = first, job, 2);
+}
+
+TEST(first_goes_on_with_a_graph_that_another_has_allocated) {
+    struct job job = round_trip();
+    ggml_backend_sched_t first = allocated_by_both(job);
+    CHECK_ALL(job.y, 6);
+    CHECK_EQ(compute_bytes(), 0);
+    compute_on(first, job, 2);
+    ggml_backend_sched_free(rig.sched);
+    compute_on(rig.sched = first, job, 3);
+}
+
+// Stock's second scheduler never makes the copies.
+FERRY_TEST(both_compute_a_graph_in_turn) {
+    struct job job = round_trip();
+    ggml_backend_sched_t both[] = {allocated_by_both(job), NULL};
+    both[1] = rig.sched;
+    for (int turn = 0; turn < 6; turn++) compute_on(both[turn % 2], job, (float)turn);
+    ggml_backend_sched_free(both[0]);
+}
+
+FERRY_TEST(second_goes_on_when_the_first_takes_other_graphs) {
+    struct job job = round_trip(), other = round_trip();
+    ggml_backend_sched_t first = allocated_by_both(job);
+    for (int turn = 0; turn < 3; turn++) {
+        fill(job.x, 5);
+        ggml_backend_sched_reset(first);
+        CHECK(ggml_backend_sched_alloc_graph(first, other.g));
+        compute_on(first, other, 2);
+        CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, job.g), GGML_STATUS_SUCCESS);
+        CHECK_ALL(job.y, 30);
+        CHECK_ALL(other.y, 12);
+    }
     ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(graph_comes_back_after_the_first_is_freed) {
+    struct job job = round_trip(), other = round_trip();
+    ggml_backend_sched_free(allocated_by_both(job));
+    for (int turn = 0; turn < 4; turn++) {
+        ggml_backend_sched_reset(rig.sched);
+        stream(allocated(turn % 2 ? job : other));
+    }
+}
+
+FERRY_TEST(graph_that_was_reserved_outlasts_the_first) {
+    struct job job = round_trip();
+    new_sched();
+    allocated(job);
+    ggml_backend_sched_t first = set_aside();
+    CHECK(ggml_backend_sched_reserve(rig.sched, job.g));
+    ggml_backend_sched_free(first);
+    stream(allocated(job));
+}
+
+FERRY_TEST(second_refuses_a_graph_that_the_first_has_allocated_again) {
+    struct job job = round_trip();
+    ggml_backend_sched_t first = allocated_by_both(job);
+    ggml_backend_sched_reset(first);
+    CHECK(ggml_backend_sched_alloc_graph(first, job.g));
+    CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, job.g), GGML_STATUS_FAILED);
+    compute_on(first, job, 2);
+    ggml_backend_sched_free(first);
+}
+
+// Stock aborts: the second scheduler cannot reach the device's buffer.
+FERRY_TEST(first_refuses_to_compute_a_graph_that_has_moved) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    struct job job = allocated(doubling(device, WIDTH));
+    ggml_backend_sched_t second = ggml_backend_sched_new(&rig.cpu, NULL, 1, rig.graph_size, false, true);
+    CHECK(ggml_backend_sched_alloc_graph(second, job.g));
+    CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, job.g), GGML_STATUS_FAILED);
+    CHECK(logged(GGML_LOG_LEVEL_ERROR, "another scheduler"));
+    compute_on(second, job, 2);
+    ggml_backend_sched_free(second);
 }
 
 // Only a graph that the first has edited is taken from it.

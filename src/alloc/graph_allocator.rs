@@ -129,7 +129,7 @@ impl GraphAllocator {
             pinned.sort_unstable();
             Wishes { pinned, ..Wishes::default() }
         };
-        let mut snapshot = Snapshot::new(numbering, graph, &workspace.owned);
+        let mut snapshot = Snapshot::new(numbering, graph, &*workspace.owned);
         let wished = wishes(snapshot.numbering);
         if let Some(entry) = cache.recognise(&mut snapshot, &wished, |entry| entry.arenas == arenas) {
             return entry;

@@ -88,7 +88,7 @@ impl Owned {
     }
 
     /// Gives back the memory of `chunks`, once nothing is using it.
-    fn release(&self, chunks: &mut Vec<Chunk>) {
+    pub fn release(&self, chunks: &mut Vec<Chunk>) {
         while let Some(&Chunk { buffer, .. }) = chunks.last() {
             chunks.pop();
             // SAFETY: the buffer is ours, and ggml's contract ends its tensors' life when the allocator moves on.
@@ -135,7 +135,7 @@ pub struct Workspace {
     pub tight: Choice,
     /// Changes whenever a chunk does.
     generation: Cell<u64>,
-    pub owned: Owned,
+    pub owned: Arc<Owned>,
 }
 
 impl Workspace {
@@ -150,7 +150,7 @@ impl Workspace {
         let arena = |(buft, rules)| Arena { buft, rules, chunks: RefCell::default(), sizes: RefCell::default() };
         let arenas: Vec<_> = arenas.map(arena).collect();
         let reservations = Reservations::new(arenas.iter().map(|arena| arena.rules), pipelined).into();
-        Self { arenas, reservations, pipelined, tight, generation: Cell::new(0), owned: Owned::default() }
+        Self { arenas, reservations, pipelined, tight, generation: Cell::new(0), owned: Arc::default() }
     }
 
     /// The same arenas, with no buffers and no promises.
@@ -286,10 +286,19 @@ impl Workspace {
         self.reservations.borrow_mut().return_to(stock);
     }
 
-    fn release(&self, arena: &Arena) {
+    /// Lets go of all buffers, which the caller is to [release](Owned::release). The promises stand.
+    pub fn surrender(&self) -> Vec<Chunk> {
+        self.arenas.iter().flat_map(|arena| self.take(arena)).collect()
+    }
+
+    fn take(&self, arena: &Arena) -> Vec<Chunk> {
         self.generation.set(self.generation.get() + 1);
         arena.sizes.take();
-        self.owned.release(&mut arena.chunks.take().to_vec());
+        arena.chunks.take().to_vec()
+    }
+
+    fn release(&self, arena: &Arena) {
+        self.owned.release(&mut self.take(arena));
     }
 
     fn replace(&self, arena: &Arena, sizes: Vec<u64>) -> Result<(), Error> {
@@ -325,5 +334,12 @@ impl Workspace {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Workspace {
+    /// Another scheduler may keep the headers for longer.
+    fn drop(&mut self) {
+        self.owned.release(&mut self.surrender());
     }
 }

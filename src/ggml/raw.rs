@@ -6,7 +6,7 @@
 use super::{Backend, Buffer, BufferType, Device, Event, Graph, Registry, Tensor};
 use std::ffi::{c_char, c_int, c_void};
 
-pub const MAX_SRC: usize = 10;
+pub use crate::plan::outline::MAX_SRC;
 /// The alignment of tensors in CPU buffers.
 pub const TENSOR_ALIGNMENT: usize = 32;
 

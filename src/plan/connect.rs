@@ -70,6 +70,10 @@ impl Survey {
             written: vec![false; roots],
             written_by_device: vec![false; roots],
         };
+        // A slot is filled ahead of a split's copies, and so cannot stand in for what those write.
+        for refresh in &graph.wishes.refreshes {
+            (survey.written[refresh.to], survey.written_by_device[refresh.to]) = (true, true);
+        }
         if devices.backends.len() == 1 {
             return survey;
         }
@@ -123,7 +127,12 @@ impl Router<'_> {
         let (copies, stand_ins) = (self.routing.copies.len(), self.routing.stand_ins.len());
         let mut traffic = Traffic::default();
         let mut write_backs = Vec::new();
-        let backend = self.routing.splits[split].backend;
+        let Split { backend, nodes } = self.routing.splits[split].clone();
+        for refresh in graph.wishes.refreshes_before(graph.n_leafs + nodes.start..graph.n_leafs + nodes.end) {
+            // The ends may overlap, which only the host's copy gets right.
+            let copy = Transfer::new(refresh.from, refresh.to, Route::Blocking);
+            self.routing.copies.push(Transfer { needed: true, ..copy });
+        }
         let follows_into_slot = self.follows_into_slot(backend);
         // The common case, in which there is nothing to decide or to note.
         let reads_as_is = |memory: Memory| memory.accepted_by.has(backend) && (follows_into_slot || !memory.host);

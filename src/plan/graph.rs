@@ -154,6 +154,24 @@ pub struct Wishes {
     /// The caller is known to count on nothing that stock spares by chance: it reads only outputs, and writes only the
     /// inputs of branches that are taken.
     pub is_strict: bool,
+    pub refreshes: Vec<Refresh>,
+}
+
+/// A copy that another scheduler has made nodes read, in the memory that it gave the graph. The bytes of both ends are
+/// theirs only at this point, so a split starts there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refresh {
+    pub before: TensorId,
+    pub from: TensorId,
+    pub to: TensorId,
+}
+
+impl Wishes {
+    /// Those that come before one of `nodes`, in the order in which they are to be made.
+    pub fn refreshes_before(&self, nodes: Range<usize>) -> &[Refresh] {
+        let position = |node| self.refreshes.partition_point(|refresh| refresh.before.index() < node);
+        &self.refreshes[position(nodes.start)..position(nodes.end)]
+    }
 }
 
 pub fn ids(range: Range<usize>) -> impl DoubleEndedIterator<Item = TensorId> + ExactSizeIterator + Clone {

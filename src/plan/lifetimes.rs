@@ -9,7 +9,7 @@ use super::Schedule;
 use super::devices::ArenaId;
 use super::fusion::{self, Pair};
 use super::graph::{Graph, TensorId};
-use super::outline::{MAX_SOURCES, Outline, Place};
+use super::outline::{MAX_SRC, Outline, Place};
 use super::routing::{Route, Routing};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -213,7 +213,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
 
     /// Stock keeps tensors alive by adding nodes that have them as sources.
     fn keep_past_node(&mut self, kept: &[TensorId]) {
-        for sources in kept.chunks(MAX_SOURCES) {
+        for sources in kept.chunks(MAX_SRC) {
             for (slot, &tensor) in (0..).zip(sources) {
                 let bytes = self.touch_until(tensor, self.now + 1);
                 self.lives.outline.source(slot, bytes);

@@ -9,7 +9,7 @@ use super::graph::{Graph, TensorId};
 use super::routing::Routing;
 
 /// The length of a node's `src`.
-pub const MAX_SOURCES: usize = 10;
+pub const MAX_SRC: usize = 10;
 /// Above every index of a node's `src`.
 const RESULT: u8 = u8::MAX;
 

@@ -2,7 +2,7 @@
 
 use super::allocated::Allocated;
 use super::arranged::Arranged;
-use super::planner::{Cut, Routed};
+use super::planner::{Cut, Request, Routed};
 use super::sharing::Sharing;
 use super::{Scheduler, explain};
 use crate::alloc::{Error, limits, logged};
@@ -26,13 +26,16 @@ impl Scheduler {
     }
 
     /// Places and rewrites `graph`, in place of whatever graph there was.
-    fn cut(&self, graph: Graph) -> Result<Cut, Error> {
+    fn cut(&self, graph: Graph, allocates: bool) -> Result<Cut, Error> {
         self.unload();
+        self.leave_loan();
         limits::check(graph)?;
         let mut planner = self.planner.borrow_mut();
         let (in_place, is_watched) = (self.in_place(), self.callbacks.eval.get().is_some());
-        let entry =
-            planner.route(&self.backends, &self.workspace, graph, in_place, &self.assignments.borrow(), is_watched)?;
+        let assignments = self.assignments.borrow();
+        let request = Request { in_place, assignments: &assignments, is_watched, allocates };
+        let entry = planner.route(&self.backends, &self.workspace, graph, request)?;
+        drop(assignments);
         self.last.replace(Some(entry.routed.clone()));
         // Backends optimize in here, so no other thread may give them the window's work meanwhile.
         let window = self.windowing.as_ref().map(|windowing| windowing.window.enter());
@@ -55,7 +58,8 @@ impl Scheduler {
         let mut sharing = self.sharing.borrow().clone();
         loop {
             let in_place = self.in_place();
-            let cut = scopeguard::guard(self.cut(graph)?, |cut| self.planner.borrow().revert(&cut));
+            let cut =
+                scopeguard::guard(self.cut(graph, intent == Intent::Run)?, |cut| self.planner.borrow().revert(&cut));
             if self.has_moved(previous.as_deref(), cut.routed()) {
                 self.workspace.forget_last_layout();
             }
@@ -113,8 +117,9 @@ impl Scheduler {
 
     pub fn split(&self, graph: Graph) {
         let _busy = self.exclusive("split a graph");
-        let cut = self.cut(graph).unwrap_or_else(|failure| fatal!("cannot split the graph: {failure}"));
+        let cut = self.cut(graph, false).unwrap_or_else(|failure| fatal!("cannot split the graph: {failure}"));
         self.planner.borrow().publish_order(&cut, graph);
+        self.planner.borrow().give_back();
         self.mark_assignments_used();
     }
 
@@ -122,7 +127,7 @@ impl Scheduler {
     pub fn measure(&self, graph: Graph) -> Vec<u64> {
         let _busy = self.exclusive("measure a graph");
         self.drop_used_assignments();
-        let cut = self.cut(graph).unwrap_or_else(|failure| fatal!("cannot measure the graph: {failure}"));
+        let cut = self.cut(graph, false).unwrap_or_else(|failure| fatal!("cannot measure the graph: {failure}"));
         self.planner.borrow().publish_order(&cut, graph);
         let cut = scopeguard::guard(cut, |cut| self.planner.borrow().revert(&cut));
         self.mark_assignments_used();
@@ -169,6 +174,7 @@ impl Scheduler {
             self.workspace.bind(&arranged.memory, &planner.numbering.tensors)?;
             planner.publish_order(&cut, graph);
             let fingerprint = self.backends.queues().next().map(|_| planner.fingerprint());
+            planner.offer(&cut, fingerprint);
             Ok(Allocated::new(cut, arranged, self.settings.get(), fingerprint))
         };
         let Some(allocated) = logged(self.provide(graph, Intent::Run).and_then(load)) else { return false };

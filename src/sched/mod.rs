@@ -19,6 +19,7 @@ mod eval;
 mod experts;
 mod explain;
 mod hold;
+mod loan;
 mod located;
 mod pace;
 mod planner;
@@ -142,6 +143,13 @@ impl Scheduler {
         self.windowing.iter().for_each(|windowing| windowing.window.finish());
         self.backends.queues().for_each(|queue| queue.drain_or_write_off());
         self.unload();
+        self.leave_loan();
+    }
+
+    /// Leaves the last graph's stand-ins and buffers to any scheduler that has borrowed it.
+    fn leave_loan(&self) {
+        let loan = self.planner.borrow().rewriter.lock().leave_loan();
+        loan.into_iter().for_each(|loan| loan.keep(self.workspace.surrender()));
     }
 
     /// Finishes the work behind a wait that threw. A download in it may land on inputs that the caller has written
@@ -253,6 +261,7 @@ impl Scheduler {
         if self.allocated.take().is_some_and(|allocated| allocated.adoption.get().is_some()) {
             self.ring.slots.enter().in_use_by_caller = false;
         }
+        self.planner.borrow().rewriter.lock().terms = None;
         self.streaming.iter().for_each(StreamMemory::unload);
         self.is_placed.set(false);
     }

@@ -4,6 +4,7 @@ mod arrange;
 
 use super::arranged::Arranged;
 use super::backends::Backends;
+use super::loan::{Loan, Terms};
 use super::located::fingerprint;
 use super::rewrite::{self, Edit, Rewriter, Taken};
 use crate::alloc::Error;
@@ -104,6 +105,21 @@ pub struct Planner {
     cache: Cache<Entry>,
     /// What the last graph to be placed was taken from.
     taken: Taken,
+    /// That of the last graph to be placed, if it is borrowed.
+    loan: Option<Arc<Loan>>,
+    /// The schedulers that graphs were left with. Such a graph may come back after they are freed, and still point at
+    /// their stand-ins and the headers of their buffers.
+    lenders: Vec<(Arc<Mutex<Rewriter>>, Option<Arc<Owned>>)>,
+}
+
+/// How a graph is to be placed.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub in_place: Choice,
+    pub assignments: &'a Assignments,
+    /// There is an eval callback, through which any program can reach llama.cpp's tensors.
+    pub is_watched: bool,
+    pub allocates: bool,
 }
 
 struct Lens<'a>(&'a Owned, &'a Backends);
@@ -120,8 +136,8 @@ impl Buffers for Lens<'_> {
 
 impl Planner {
     pub fn new(workspace: &Workspace) -> Self {
-        let rewriter = Rewriter::shared(workspace.owned.view());
-        Self { numbering: Numbering::default(), rewriter, cache: Cache::default(), taken: Taken::default() }
+        let (numbering, cache, taken, loan, lenders) = Default::default();
+        Self { numbering, rewriter: Rewriter::shared(&workspace.owned), cache, taken, loan, lenders }
     }
 
     /// Of the graph that was last placed.
@@ -131,54 +147,104 @@ impl Planner {
 
     /// Whether another scheduler has been given the graph that was last placed.
     pub fn has_lost(&self, routed: &Routed) -> bool {
-        let is_undone = |edit: &Edit| !edit.stands(&self.numbering.tensors);
-        routed.edits.first().is_some_and(is_undone) && self.rewriter.lock().was_overruled
+        let is_undone = |edit: &Edit| !edit.witness(&self.numbering.tensors).stands();
+        (routed.edits.first().is_some_and(is_undone) && self.rewriter.lock().was_overruled)
+            || self.loan.as_ref().is_some_and(|loan| !loan.witness.stands())
     }
 
-    /// Places the graph's nodes, and leaves the graph's tensors in the numbering. It `is_watched` by an eval callback,
-    /// through which any program can reach llama.cpp's tensors.
+    pub fn borrows(&self) -> bool {
+        self.loan.is_some()
+    }
+
+    /// Lets other schedulers borrow the graph that has just been allocated. `known` is its fingerprint, if that was taken.
+    pub fn offer(&self, cut: &Cut, known: Option<u64>) {
+        let fingerprint = || known.unwrap_or_else(|| self.fingerprint());
+        self.rewriter.lock().terms = Terms::new(cut, &self.numbering.tensors, fingerprint);
+    }
+
+    /// Places the graph's nodes, and leaves the graph's tensors in the numbering.
     pub fn route(
         &mut self,
         backends: &Backends,
         workspace: &Workspace,
         graph: ggml::Graph,
-        in_place: Choice,
-        assignments: &Assignments,
-        is_watched: bool,
+        Request { in_place, assignments, is_watched, allocates }: Request,
     ) -> Result<Rc<Entry>, Error> {
-        let Self { numbering, cache, rewriter, taken } = self;
-        *taken = Taken::default();
+        (self.taken, self.loan) = (Taken::default(), None);
         let lens = Lens(&workspace.owned, backends);
         let wishes = |numbering: &Numbering| {
             let known = assignments.iter().filter_map(|(&tensor, wish)| Some((numbering.id(tensor)?, wish.backend)));
             let mut assigned: Vec<_> = known.collect();
             assigned.sort_unstable();
             let is_strict = !is_watched && llama::is_graph(&numbering.tensors[..numbering.n_leafs]);
-            Wishes { assigned, pinned: Vec::new(), is_strict }
+            Wishes { assigned, is_strict, ..Wishes::default() }
         };
-        rewriter.lock().restore_leafs(graph)?;
-        let mut snapshot = Snapshot::new(numbering, graph, &lens);
+        self.rewriter.lock().restore_leafs(graph)?;
+        let mut snapshot = Snapshot::new(&mut self.numbering, graph, &lens);
         let wished = wishes(snapshot.numbering);
-        if let Some(routed) = cache.recognise(&mut snapshot, &wished, |entry| entry.in_place == in_place) {
+        if let Some(routed) = self.cache.recognise(&mut snapshot, &wished, |entry| entry.in_place == in_place) {
             return Ok(routed);
         }
-        let mut read = snapshot.read(cache.similar(&snapshot), wishes);
-        let (listed, strays) = snapshot.numbering.tensors.split_at(snapshot.numbering.n_listed());
-        let reclaimed = rewrite::reclaim_from_any(rewriter, listed, strays)?;
-        if reclaimed.is_some() || snapshot.leftovers {
-            *taken = reclaimed.unwrap_or_default();
-            rewriter.lock().reclaim(listed)?;
-            read = Snapshot::new(numbering, graph, &lens).read(None, wishes);
+        let mut read = snapshot.read(self.cache.similar(&snapshot), wishes);
+        let (leftovers, n_listed) = (snapshot.leftovers, self.numbering.n_listed());
+        let owners = rewrite::owners_of(&self.numbering.tensors[n_listed..]);
+        if let [lender] = &owners[..]
+            && !Arc::ptr_eq(lender, &self.rewriter)
+        {
+            if !allocates && lender.lock().terms.is_some() {
+                self.taken = Taken::of(&self.numbering.tensors[..n_listed]);
+                self.remember(lender);
+            } else if allocates
+                && !leftovers
+                && let Some(entry) = self.borrow(lender, backends, &read, in_place)
+            {
+                self.remember(lender);
+                return Ok(entry);
+            }
         }
-        let graph = read;
-        if let Some(routed) = cache.find(|entry| entry.in_place == in_place && entry.routed.graph == graph) {
+        for mut owner in owners.iter().map(|owner| owner.lock()) {
+            owner.reclaim(&self.numbering.tensors[..n_listed])?;
+            owner.was_overruled = true;
+        }
+        if leftovers || !owners.is_empty() {
+            self.rewriter.lock().reclaim(&self.numbering.tensors[..n_listed])?;
+            read = Snapshot::new(&mut self.numbering, graph, &lens).read(None, wishes);
+        }
+        self.entry(backends, read, in_place)
+    }
+
+    fn entry(&mut self, backends: &Backends, graph: Graph, in_place: Choice) -> Result<Rc<Entry>, Error> {
+        if let Some(routed) = self.cache.find(|entry| entry.in_place == in_place && entry.routed.graph == graph) {
             return Ok(routed);
         }
-        let routing = plan::route(&graph, &backends.devices, in_place, &backends.oracle(&numbering.tensors));
-        let routing = routing.map_err(|unsupported| Error::Unsupported(numbering.tensors[unsupported.0]))?;
+        let tensors = &self.numbering.tensors;
+        let routing = plan::route(&graph, &backends.devices, in_place, &backends.oracle(tensors));
+        let routing = routing.map_err(|unsupported| Error::Unsupported(tensors[unsupported.0]))?;
         let (edits, kinds) = (rewrite::edits(&graph, &routing), Kinds::new(&graph, &backends.devices, &routing));
         let routed = Routed { edits, has_offers: routing.has_offers(), kinds, graph, routing };
-        Ok(cache.insert(Entry { routed: Rc::new(routed), in_place, arranged: RefCell::default() }))
+        Ok(self.cache.insert(Entry { routed: Rc::new(routed), in_place, arranged: RefCell::default() }))
+    }
+
+    /// Routes a graph as it lies in the lender's memory. `None` if these backends would need stand-ins of their own, which
+    /// the lender could not follow.
+    fn borrow(
+        &mut self,
+        lender: &Mutex<Rewriter>,
+        backends: &Backends,
+        graph: &Graph,
+        in_place: Choice,
+    ) -> Option<Rc<Entry>> {
+        let refreshes = lender.lock().terms.as_ref()?.refreshes(&self.numbering)?;
+        let graph = Graph { wishes: Wishes { refreshes, ..graph.wishes.clone() }, ..graph.clone() };
+        let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.routing.stand_ins.is_empty())?;
+        self.loan = Some(lender.lock().lend()?);
+        Some(entry)
+    }
+
+    fn remember(&mut self, lender: &Arc<Mutex<Rewriter>>) {
+        if !self.lenders.iter().any(|(known, _)| Arc::ptr_eq(known, lender)) {
+            self.lenders.push((lender.clone(), lender.lock().owned()));
+        }
     }
 
     /// Rewrites the graph that was just routed, and lets each backend optimize its splits. That happens for a cached
@@ -201,13 +267,19 @@ impl Planner {
         nodes.extend(nodes.last().cloned());
         graph.set_uid(ggml::fresh_uids(1));
         let mut cut = Cut { entry, header: graph.header(), nodes, schedule: None };
-        cut.schedule = self.optimize(backends, &cut);
+        // A borrowed graph's addresses are right only for the order that it has.
+        cut.schedule = if self.borrows() { None } else { self.optimize(backends, &cut) };
         cut
     }
 
     /// Undoes [`Self::cut`] during the same call, and leaves the graph to any other scheduler that had it.
     pub fn revert(&self, cut: &Cut) {
         Rewriter::revert(&self.numbering, &cut.routed().edits);
+        self.give_back();
+    }
+
+    /// Gives the graph back to the scheduler that has it allocated, if there is one.
+    pub fn give_back(&self) {
         self.taken.give_back();
     }
 

@@ -6,8 +6,9 @@
 //! node may be another one, so every scheduler's notes can be found from all the others.
 
 use super::backends::Backends;
+use super::loan::{Loan, Terms, Witness};
 use crate::alloc::Error;
-use crate::alloc::workspace::BufferSet;
+use crate::alloc::workspace::{BufferSet, Owned};
 use crate::ggml::raw::MAX_SRC;
 use crate::ggml::{self, Buffer, Numbering, Tensor, TensorPool, engine};
 use crate::os::fork::Lock;
@@ -31,9 +32,8 @@ pub struct Edit {
 }
 
 impl Edit {
-    /// Whether the node still reads the stand-in. `tensors` must be those of a graph that the caller keeps alive.
-    pub fn stands(self, tensors: &[Tensor]) -> bool {
-        tensors[self.node.index()].peek(|raw| raw.src[usize::from(self.slot)]) == Some(tensors[self.stand_in.index()])
+    pub fn witness(self, tensors: &[Tensor]) -> Witness {
+        Witness { node: tensors[self.node.index()], slot: self.slot, stand_in: tensors[self.stand_in.index()] }
     }
 }
 
@@ -62,10 +62,17 @@ type Notes = FxHashMap<(Tensor, u8), (Tensor, Tensor)>;
 #[derive(Default)]
 pub struct Rewriter {
     pub pool: TensorPool,
+    /// That of the graph whose stand-ins are in `pool`.
+    loan: Weak<Loan>,
+    /// Pools that were left to a loan, and are used again once that has ended.
+    lent_pools: Vec<(TensorPool, Weak<Loan>)>,
+    /// Of the allocated graph.
+    pub terms: Option<Terms>,
     notes: Notes,
     older_notes: Notes,
     /// The scheduler's compute buffers.
     buffers: BufferSet,
+    owned: Weak<Owned>,
     /// Some of its edits have been undone for a graph that was handed in since the last were made.
     pub was_overruled: bool,
 }
@@ -88,7 +95,7 @@ struct TakenTensor {
 }
 
 impl Taken {
-    fn of(tensors: &[Tensor]) -> Self {
+    pub fn of(tensors: &[Tensor]) -> Self {
         let as_it_is = |&tensor: &Tensor| {
             let (buffer, data, extra, sources) = (tensor.buffer(), tensor.data(), tensor.extra(), tensor.sources());
             TakenTensor { tensor, buffer, data, extra, sources }
@@ -106,26 +113,16 @@ impl Taken {
     }
 }
 
-/// Takes `listed` back from each live scheduler that has a stand-in among `strays`. `None` if there is no such
-/// scheduler, and empty unless there is one alone, other than `own`.
-pub fn reclaim_from_any(
-    own: &Arc<Mutex<Rewriter>>,
-    listed: &[Tensor],
-    strays: &[Tensor],
-) -> Result<Option<Taken>, Error> {
+/// The rewriters that have a stand-in among `strays`.
+pub fn owners_of(strays: &[Tensor]) -> Vec<Arc<Mutex<Rewriter>>> {
     if strays.is_empty() {
-        return Ok(None);
+        return Vec::new();
     }
-    let mut taken = None;
-    for rewriter in rewriters().iter().filter_map(Weak::upgrade) {
-        let (is_own, mut rewriter) = (Arc::ptr_eq(&rewriter, own), rewriter.lock());
-        if strays.iter().any(|&stray| rewriter.pool.contains(stray)) {
-            taken = Some(if is_own || taken.is_some() { Taken::default() } else { Taken::of(listed) });
-            rewriter.reclaim(listed)?;
-            rewriter.was_overruled = true;
-        }
-    }
-    Ok(taken)
+    let has_made_any = |rewriter: &Arc<Mutex<Rewriter>>| {
+        let rewriter = rewriter.lock();
+        strays.iter().any(|&stray| rewriter.has_made(stray))
+    };
+    rewriters().iter().filter_map(Weak::upgrade).filter(has_made_any).collect()
 }
 
 fn set_source(node: Tensor, slot: u8, source: Tensor) {
@@ -133,13 +130,44 @@ fn set_source(node: Tensor, slot: u8, source: Tensor) {
 }
 
 impl Rewriter {
-    /// Other schedulers take this lock, so its owner must not hold it while calling [`reclaim_from_any`].
-    pub fn shared(buffers: BufferSet) -> Arc<Mutex<Self>> {
-        let rewriter = Arc::new(Mutex::new(Self { buffers, ..Self::default() }));
+    /// Other schedulers take this lock, so its owner must not hold it while calling [`owners_of`].
+    pub fn shared(owned: &Arc<Owned>) -> Arc<Mutex<Self>> {
+        let (buffers, owned) = (owned.view(), Arc::downgrade(owned));
+        let rewriter = Arc::new(Mutex::new(Self { buffers, owned, ..Self::default() }));
         let mut all = rewriters();
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&rewriter));
         rewriter
+    }
+
+    fn has_made(&self, tensor: Tensor) -> bool {
+        self.pool.contains(tensor) || self.lent_pools.iter().any(|(pool, _)| pool.contains(tensor))
+    }
+
+    /// The headers of the scheduler's buffers, unless they have been freed.
+    pub fn owned(&self) -> Option<Arc<Owned>> {
+        self.owned.upgrade()
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.loan.strong_count() > 0
+    }
+
+    /// Lends the allocated graph, if there is one.
+    pub fn lend(&mut self) -> Option<Arc<Loan>> {
+        let witness = self.terms.as_ref()?.witness;
+        let loan = self.loan.upgrade().or_else(|| Some(Arc::new(Loan::new(witness, self.owned()?))))?;
+        self.loan = Arc::downgrade(&loan);
+        Some(loan)
+    }
+
+    /// Leaves the stand-ins to their graph's loan, if there is one, and returns that.
+    pub fn leave_loan(&mut self) -> Option<Arc<Loan>> {
+        let loan = std::mem::take(&mut self.loan).upgrade()?;
+        let free = self.lent_pools.iter().position(|(_, loan)| loan.strong_count() == 0);
+        let next = free.map_or_else(TensorPool::default, |free| self.lent_pools.swap_remove(free).0);
+        self.lent_pools.push((std::mem::replace(&mut self.pool, next), Arc::downgrade(&loan)));
+        Some(loan)
     }
 
     /// Makes the stand-ins, which join the numbering under their ids, and points the nodes at them.
@@ -190,7 +218,7 @@ impl Rewriter {
     /// A graph that was expanded from scheduled nodes lists their stand-ins as leafs. This lists the originals instead,
     /// and fails if one is a result: the nodes that compute it are missing from the graph.
     pub fn restore_leafs(&self, graph: ggml::Graph) -> Result<(), Error> {
-        if !graph.leafs().any(|leaf| self.pool.contains(leaf)) {
+        if !graph.leafs().any(|leaf| self.has_made(leaf)) {
             return Ok(());
         }
         let nodes: Vec<_> = graph.nodes().collect();
@@ -201,7 +229,7 @@ impl Rewriter {
         let is_given = |&tensor: &Tensor| {
             std::iter::successors(Some(tensor), |view| view.sources()[0]).all(|link| !link.op().runs())
         };
-        for (index, leaf) in graph.leafs().enumerate().filter(|&(_, leaf)| self.pool.contains(leaf)) {
+        for (index, leaf) in graph.leafs().enumerate().filter(|&(_, leaf)| self.has_made(leaf)) {
             graph.set_leaf(index, originals.get(&leaf).copied().filter(is_given).ok_or(Error::BuiltOnStandIn)?);
         }
         Ok(())
@@ -215,7 +243,7 @@ impl Rewriter {
                 tensor.deallocate();
             }
             let sources = (0..).zip(tensor.sources()).filter_map(|(slot, source)| Some((slot, source?)));
-            for (slot, stand_in) in sources.filter(|&(_, source)| self.pool.contains(source)) {
+            for (slot, stand_in) in sources.filter(|&(_, source)| self.has_made(source)) {
                 let note = self.notes.get(&(tensor, slot)).or_else(|| self.older_notes.get(&(tensor, slot)));
                 let &(_, source) = note.filter(|note| note.0 == stand_in).ok_or(Error::Forgotten(tensor))?;
                 set_source(tensor, slot, source);

@@ -88,7 +88,9 @@ impl Scheduler {
     /// Moves the allocated graph's inputs into a slot that no device is using, for the caller to write.
     pub fn prepare_inputs(&self) {
         let _busy = self.exclusive("prepare inputs");
-        let Some(allocated) = self.allocated.borrow().clone() else { return };
+        // A borrower could not keep the slots.
+        let is_own = |_: &_| !self.planner.borrow().rewriter.lock().is_lent();
+        let Some(allocated) = self.allocated.borrow().clone().filter(is_own) else { return };
         let mut slots = self.ring.slots.enter();
         let staging = allocated.adoption.get().map(|adoption| adoption.staging.clone()).or_else(|| {
             let staging = allocated.arranged.staging(self.manner(&allocated, true), self.ring.alignment());
