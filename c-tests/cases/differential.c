@@ -19,3 +19,8 @@ RACE(reused_graph, "kernel on|pre-allocated|wrong value") {
 RACE(rebuilt_graphs, "kernel on|pre-allocated|wrong value") {
     run_trials((struct trial){SEEDS, .writes_through_views = true, .rebuilds = true});
 }
+
+FERRY_TEST(graph_of_two_schedulers) {
+    run_trials((struct trial){SEEDS, .changes_hands = true});
+    run_trials((struct trial){SEEDS, .writes_through_views = true, .changes_hands = true});
+}

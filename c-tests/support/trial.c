@@ -101,6 +101,30 @@ void assign_some_nodes(graph *g, uint64_t random) {
     }
 }
 
+static void swap_sched(ggml_backend_sched_t *other) {
+    ggml_backend_sched_t last = rig.sched;
+    rig.sched = *other, *other = last;
+}
+
+// A graph that reads none is only allocated memory to a second scheduler, which may place it otherwise, as on stock.
+static bool reads_a_copy(graph *g) {
+    for (int i = 0; i < ggml_graph_n_nodes(g); i++) {
+        tensor *const *sources = ggml_graph_node(g, i)->src;
+        for (int s = 0; s < GGML_MAX_SRC; s++) {
+            if (sources[s] && strchr(sources[s]->name, '#')) return true;
+        }
+    }
+    return false;
+}
+
+// Makes a new scheduler the rig's. Returns whether it has left the graph's tensors with the first.
+static bool allocate_on_another(ggml_backend_sched_t *first, const struct random_graph *built) {
+    swap_sched(first);
+    ggml_backend_buffer_t buffer = built->inputs[0]->buffer;
+    CHECK(ggml_backend_sched_alloc_graph(new_sched(), built->g));
+    return built->inputs[0]->buffer == buffer;
+}
+
 static void run_scheduled(struct trial trial, uint64_t seed, struct results *results) {
     uint64_t random = ~seed;
     for (int n = 1 + pick(&random, 3); n > 0; n--) {
@@ -114,7 +138,15 @@ static void run_scheduled(struct trial trial, uint64_t seed, struct results *res
     if (trial.configure) trial.configure(rig.sched, seed);
 
     struct random_graph built = {0};
+    ggml_backend_sched_t other = NULL;
+    bool take_turns = false;
     for (int round = 0; round < SUBMITS; round++) {
+        if (take_turns) swap_sched(&other);
+        if (round == 1 && trial.changes_hands && reads_a_copy(built.g)) {
+            take_turns = allocate_on_another(&other, &built);
+            // A graph that is written back goes to the second for good.
+            CHECK(take_turns || trial.writes_through_views);
+        }
         if (round == 0 || trial.rebuilds) {
             built = build(trial, seed, round, &model);
             assign_some_nodes(built.g, random);
@@ -131,6 +163,7 @@ static void run_scheduled(struct trial trial, uint64_t seed, struct results *res
         if (trial.synchronizes) ggml_backend_sched_synchronize(rig.sched);
     }
     ggml_backend_sched_synchronize(rig.sched);
+    ggml_backend_sched_free(other);
     if (trial.inspect) trial.inspect(rig.sched);
     read_states(&model, results);
 }

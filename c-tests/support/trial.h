@@ -9,6 +9,7 @@ struct trial {
     bool blocking;      // no device has a queue
     bool synchronizes;  // after every submit
     bool rebuilds;      // alternates between graphs instead of reusing one
+    bool changes_hands;  // a second scheduler allocates the reused graph, and the two take turns
     void (*configure)(ggml_backend_sched_t, uint64_t seed);
     void (*adjust)(struct mock_options *);  // each device's, before it is made
     void (*inspect)(ggml_backend_sched_t);  // once all is complete

@@ -71,8 +71,8 @@ impl Survey {
             written_by_device: vec![false; roots],
         };
         // A slot is filled ahead of a split's copies, and so cannot stand in for what those write.
-        for refresh in &graph.wishes.refreshes {
-            (survey.written[refresh.to], survey.written_by_device[refresh.to]) = (true, true);
+        for &(_, to) in graph.wishes.lent_splits.iter().flat_map(|split| &split.copies) {
+            (survey.written[to], survey.written_by_device[to]) = (true, true);
         }
         if devices.backends.len() == 1 {
             return survey;
@@ -127,11 +127,11 @@ impl Router<'_> {
         let (copies, stand_ins) = (self.routing.copies.len(), self.routing.stand_ins.len());
         let mut traffic = Traffic::default();
         let mut write_backs = Vec::new();
-        let Split { backend, nodes } = self.routing.splits[split].clone();
-        for refresh in graph.wishes.refreshes_before(graph.n_leafs + nodes.start..graph.n_leafs + nodes.end) {
+        let backend = self.routing.splits[split].backend;
+        let first = self.routing.splits[split].ids(graph).find(|&node| !graph.shape(node).op.view);
+        for &(from, to) in first.and_then(|node| graph.wishes.lent_split(node)).into_iter().flat_map(|it| &it.copies) {
             // The ends may overlap, which only the host's copy gets right.
-            let copy = Transfer::new(refresh.from, refresh.to, Route::Blocking);
-            self.routing.copies.push(Transfer { needed: true, ..copy });
+            self.routing.copies.push(Transfer { needed: true, ..Transfer::new(from, to, Route::Blocking) });
         }
         let follows_into_slot = self.follows_into_slot(backend);
         // The common case, in which there is nothing to decide or to note.

@@ -154,23 +154,22 @@ pub struct Wishes {
     /// The caller is known to count on nothing that stock spares by chance: it reads only outputs, and writes only the
     /// inputs of branches that are taken.
     pub is_strict: bool,
-    pub refreshes: Vec<Refresh>,
+    pub lent_splits: Vec<LentSplit>,
 }
 
-/// A copy that another scheduler has made nodes read, in the memory that it gave the graph. The bytes of both ends are
-/// theirs only at this point, so a split starts there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refresh {
-    pub before: TensorId,
-    pub from: TensorId,
-    pub to: TensorId,
+/// A split of the scheduler that has given the graph its addresses, which are right only if a split starts there too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LentSplit {
+    /// Its first node that is no view.
+    pub first: TensorId,
+    /// The copies that come before it, in order: each one's source, and the tensor that nodes read instead.
+    pub copies: Vec<(TensorId, TensorId)>,
 }
 
 impl Wishes {
-    /// Those that come before one of `nodes`, in the order in which they are to be made.
-    pub fn refreshes_before(&self, nodes: Range<usize>) -> &[Refresh] {
-        let position = |node| self.refreshes.partition_point(|refresh| refresh.before.index() < node);
-        &self.refreshes[position(nodes.start)..position(nodes.end)]
+    /// The one that starts at `node`.
+    pub fn lent_split(&self, node: TensorId) -> Option<&LentSplit> {
+        self.lent_splits.binary_search_by_key(&node, |split| split.first).ok().map(|at| &self.lent_splits[at])
     }
 }
 

@@ -33,10 +33,10 @@ pub fn split(graph: &Graph, devices: &Devices, placement: &Placement) -> Vec<Spl
         // Each uploaded weight opens a split, so that the previous one's memory can take it.
         let uploads_weight =
             graph.sources_of(node).any(|source| graph.tensors[source].storage.is_weights() && unreachable(source));
-        let follows_copy = !graph.wishes.refreshes_before(node.index()..node.index() + 1).is_empty();
+        let is_lent = graph.wishes.lent_split(node).is_some();
         match splits.last_mut() {
             None => splits.push(Split { backend, nodes: 0..graph.n_nodes }),
-            Some(open) if open.backend != backend || closed || written_back || uploads_weight || follows_copy => {
+            Some(open) if open.backend != backend || closed || written_back || uploads_weight || is_lent => {
                 open.nodes.end = position;
                 splits.push(Split { backend, nodes: position..graph.n_nodes });
             }

@@ -4,12 +4,15 @@
 //! on computing it, and pointers into it stay good. So the second *borrows* it as it lies. Unlike stock, it makes those
 //! copies too, and it outlasts the lender: one that moves on or is freed leaves its stand-ins and buffers to the loan.
 
+use super::backends::Backends;
 use super::located::fingerprint;
 use super::planner::{Cut, Routed};
 use crate::alloc::workspace::{Chunk, Owned};
-use crate::ggml::{Numbering, Tensor};
-use crate::plan::graph::{Refresh, TensorId};
+use crate::ggml::{Device, Numbering, Tensor};
+use crate::plan::graph::{Graph, LentSplit, Wishes, ids};
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A source of a node that the lender has pointed at a stand-in.
@@ -32,37 +35,56 @@ pub struct Terms {
     /// In the order that their addresses are right for.
     nodes: Vec<Tensor>,
     fingerprint: u64,
-    /// Each copy: the position of the node that it comes before, its source and its stand-in.
-    copies: Vec<(usize, Tensor, Tensor)>,
+    splits: Vec<Split>,
+    /// Each copy's source and stand-in.
+    copies: Vec<(Tensor, Tensor)>,
     pub witness: Witness,
+}
+
+/// The ranges index the lists of [`Terms`].
+struct Split {
+    device: Device,
+    nodes: Range<usize>,
+    copies: Range<usize>,
 }
 
 impl Terms {
     /// `None` for a graph that reads no stand-in, which any scheduler can compute, and for one that is written back.
-    pub fn new(cut: &Cut, tensors: &[Tensor], fingerprint: impl FnOnce() -> u64) -> Option<Self> {
+    pub fn new(cut: &Cut, backends: &Backends, tensors: &[Tensor], fingerprint: impl FnOnce() -> u64) -> Option<Self> {
         let Routed { graph, routing, edits, .. } = &**cut.routed();
         let witness = edits.first()?.witness(tensors);
-        let mut copies = Vec::with_capacity(routing.copies.len());
+        let (mut splits, mut copies) =
+            (Vec::with_capacity(routing.splits.len()), Vec::with_capacity(routing.copies.len()));
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
             traffic.outbound.is_empty().then_some(())?;
-            // A view opens no split.
-            let first = split.nodes.clone().find(|&position| !graph.shape(cut.node_at(position)).op.view);
+            let (start, device) = (copies.len(), backends.members[split.backend].backend.required_device());
             let made = routing.copies[traffic.inbound.clone()].iter().filter(|copy| copy.needed);
-            copies.extend(made.filter_map(|copy| Some((first?, tensors[copy.from.index()], tensors[copy.to.index()]))));
+            copies.extend(made.map(|copy| (tensors[copy.from.index()], tensors[copy.to.index()])));
+            splits.push(Split { device, nodes: split.nodes.clone(), copies: start..copies.len() });
         }
         let nodes = (0..graph.n_nodes).map(|position| tensors[cut.node_at(position).index()]).collect();
-        Some(Self { nodes, fingerprint: fingerprint(), copies, witness })
+        Some(Self { nodes, fingerprint: fingerprint(), splits, copies, witness })
     }
 
-    /// The copies that the graph in `numbering` needs, if it is the lender's and as that allocated it.
-    pub fn refreshes(&self, numbering: &Numbering) -> Option<Vec<Refresh>> {
+    /// The wishes under which `backends` compute `graph` as the lender does. `None` unless it is the lender's graph, as
+    /// that allocated it.
+    pub fn wishes(&self, graph: &Graph, numbering: &Numbering, backends: &Backends) -> Option<Wishes> {
         let is_same = numbering.tensors[numbering.n_leafs..numbering.n_listed()] == self.nodes
             && fingerprint(numbering.tensors.iter().copied()) == self.fingerprint;
-        let refresh = |&(position, from, to): &(usize, Tensor, Tensor)| {
-            let before = TensorId::new(numbering.n_leafs + position);
-            Some(Refresh { before, from: numbering.id(from)?, to: numbering.id(to)? })
-        };
-        is_same.then(|| self.copies.iter().map(refresh).collect())?
+        is_same.then_some(())?;
+        let (mut assigned, mut lent_splits) = (BTreeMap::new(), Vec::new());
+        for Split { device, nodes, copies } in &self.splits {
+            let nodes = ids(graph.n_leafs + nodes.start..graph.n_leafs + nodes.end);
+            let ends = |&(from, to): &(Tensor, Tensor)| numbering.id(from).zip(numbering.id(to));
+            let copies = self.copies[copies.clone()].iter().map(ends).collect::<Option<_>>()?;
+            let first = nodes.clone().find(|&node| !graph.shape(node).op.view);
+            lent_splits.extend(first.map(|first| LentSplit { first, copies }));
+            // The layout keeps apart what this device's kernels need apart, and perhaps not what another's do.
+            let own = backends.devices.ids().find(|&id| backends.members[id].backend.required_device() == *device);
+            assigned.extend(nodes.filter(|&node| graph.shape(node).op.runs()).filter_map(|node| Some((node, own?))));
+        }
+        assigned.extend(graph.wishes.assigned.iter().copied());
+        Some(Wishes { assigned: assigned.into_iter().collect(), lent_splits, ..graph.wishes.clone() })
     }
 }
 

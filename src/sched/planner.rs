@@ -157,9 +157,9 @@ impl Planner {
     }
 
     /// Lets other schedulers borrow the graph that has just been allocated. `known` is its fingerprint, if that was taken.
-    pub fn offer(&self, cut: &Cut, known: Option<u64>) {
+    pub fn offer(&self, cut: &Cut, backends: &Backends, known: Option<u64>) {
         let fingerprint = || known.unwrap_or_else(|| self.fingerprint());
-        self.rewriter.lock().terms = Terms::new(cut, &self.numbering.tensors, fingerprint);
+        self.rewriter.lock().terms = Terms::new(cut, backends, &self.numbering.tensors, fingerprint);
     }
 
     /// Places the graph's nodes, and leaves the graph's tensors in the numbering.
@@ -234,8 +234,8 @@ impl Planner {
         graph: &Graph,
         in_place: Choice,
     ) -> Option<Rc<Entry>> {
-        let refreshes = lender.lock().terms.as_ref()?.refreshes(&self.numbering)?;
-        let graph = Graph { wishes: Wishes { refreshes, ..graph.wishes.clone() }, ..graph.clone() };
+        let wishes = lender.lock().terms.as_ref()?.wishes(graph, &self.numbering, backends)?;
+        let graph = Graph { wishes, ..graph.clone() };
         let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.routing.stand_ins.is_empty())?;
         self.loan = Some(lender.lock().lend()?);
         Some(entry)
