@@ -53,9 +53,9 @@ unpack_sdist() {
     rm -rf "$partial"
 }
 
-# install_from_conda PREFIX PACKAGE...: makes a conda environment. The file `complete` is written last.
+# install_from_conda PREFIX PACKAGE...: makes a conda environment. The file `complete` is written last, and names them.
 install_from_conda() {
-    [[ -f $1/complete ]] && return
+    grep -qsxF -- "${*:2}" "$1/complete" && return
     if ! command -v micromamba >/dev/null; then
         [[ ${CI:-} != true ]] || fail "micromamba is not on PATH, and CI needs it for conda-forge's ${*:2}"
         step "Skipping conda-forge's ${*:2} and the tests that need it: micromamba is not on PATH"
@@ -64,7 +64,7 @@ install_from_conda() {
     step "Installing conda-forge's ${*:2} into $1"
     rm -rf "$1"
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
-    touch "$1/complete"
+    echo "${*:2}" >"$1/complete"
 }
 
 # report_skips FILE: FILE names a skipped test on each line.

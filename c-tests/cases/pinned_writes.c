@@ -31,3 +31,5 @@ FERRY_TEST(cuda_is_written_back_without_in_place_access) {
 }
 
 FERRY_TEST(sycl_is_written_back) { stream(written_in_place(DISCRETE(.registry = "SYCL"))); }
+
+FERRY_TEST(integrated_gpu_is_written_back) { stream(written_in_place(DISCRETE(.seems_integrated = true))); }

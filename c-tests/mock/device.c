@@ -74,7 +74,8 @@ static void memory(ggml_backend_dev_t handle, size_t *available, size_t *total) 
 static enum ggml_backend_dev_type type(ggml_backend_dev_t handle) {
     const struct mock_options *options = &device_of(handle)->options;
     if (options->is_cpu) return GGML_BACKEND_DEVICE_TYPE_CPU;
-    return options->reads_host || options->reads_pinned ? GGML_BACKEND_DEVICE_TYPE_IGPU : GGML_BACKEND_DEVICE_TYPE_GPU;
+    bool is_integrated = options->reads_host || options->reads_pinned || options->seems_integrated;
+    return is_integrated ? GGML_BACKEND_DEVICE_TYPE_IGPU : GGML_BACKEND_DEVICE_TYPE_GPU;
 }
 
 // Leaves device_id and some capabilities alone, as backends older than those fields do.

@@ -25,6 +25,7 @@ struct mock_options {
     bool reads_host;       // accepts every host buffer type
     bool reads_pinned;     // accepts pinned buffer types; implies `pinned`
     bool pinned;           // offers a pinned host buffer type
+    bool seems_integrated;  // is an integrated GPU whatever it accepts, as on Vulkan
     bool no_events;
     bool sets_async;        // has set_tensor_async
     bool copies_from_host;  // cpy_tensor_async takes host sources

@@ -121,16 +121,18 @@ impl Scheduler {
         if let Sharing::Apart { stock, .. } = &mut sharing {
             *stock = empty.stock_buffers();
         }
-        loop {
+        let arrangement = loop {
             let lifetimes = self.lifetimes(cut, sharing.shares());
             let arrangement = empty.arrange_alone(&lifetimes);
             let next = self.next_sharing(&sharing, &empty, cut, (&lifetimes, &arrangement));
-            if next.shares() == std::mem::replace(&mut sharing, next.clone()).shares() {
-                if let Sharing::Apart { stock, .. } = &mut *self.sharing.borrow_mut() {
-                    stock.iter_mut().zip(arrangement.stock_extents()).for_each(|(it, extents)| it.measure(extents));
-                }
-                return self.workspace.measured(&arrangement);
+            if next.shares() == sharing.shares() {
+                break arrangement;
             }
+            sharing = next;
+        };
+        if let Sharing::Apart { stock, .. } = &mut *self.sharing.borrow_mut() {
+            stock.iter_mut().zip(arrangement.stock_extents()).for_each(|(buffers, extents)| buffers.measure(extents));
         }
+        self.workspace.measured(&arrangement)
     }
 }

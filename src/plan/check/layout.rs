@@ -7,18 +7,19 @@ use crate::plan::graph::TensorId;
 use crate::plan::memory::{Address, Base};
 use crate::plan::pack::{MAX_CHUNKS, STOCK_CHUNKS};
 use crate::plan::routing::Role;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub struct Layouts<'a> {
     trace: &'a Trace,
-    /// The largest tensor of any graph so far, which is the only excuse for a chunk above the limit. It may lie in
-    /// another arena than on stock, whose chunk was made for it.
-    largest: u64,
+    /// By kind of memory: the largest tensor of any graph so far, which is the only excuse for a chunk above the limit.
+    /// Two arenas of one kind divide a chunk of stock's between them.
+    largest: BTreeMap<u16, u64>,
 }
 
 impl<'a> Layouts<'a> {
     pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, largest: 0 }
+        Self { trace, largest: BTreeMap::new() }
     }
 
     pub fn check(&mut self, case: &Case) -> Verdict {
@@ -77,7 +78,8 @@ impl<'a> Layouts<'a> {
         let size = case.chunks[arena].get(usize::from(chunk)).map(|&buffer| self.trace.buffers[buffer].size);
         require!(bytes.start.is_multiple_of(alignment), Layout, "{id:?} at {bytes:?} is not aligned to {alignment}");
         require!(Some(bytes.end) <= size, Layout, "{id:?} at {bytes:?} is outside its chunk of {size:?} bytes");
-        self.largest = (bytes.end - bytes.start).next_multiple_of(alignment).max(self.largest);
+        let largest = self.largest.entry(self.trace.devices.arenas[arena].memory.kind).or_default();
+        *largest = (bytes.end - bytes.start).next_multiple_of(alignment).max(*largest);
         Ok(())
     }
 
@@ -87,7 +89,8 @@ impl<'a> Layouts<'a> {
             // Like stock, an arena with this many chunks may have one that takes the rest.
             let excused = usize::from(chunks.len() >= STOCK_CHUNKS);
             for buffer in chunks.iter().skip(excused).map(|&chunk| self.trace.buffers[chunk]) {
-                let limit = self.trace.type_of(buffer.memory).rules.max_chunk.max(self.largest);
+                let largest = self.largest.get(&buffer.memory.kind).copied().unwrap_or(0);
+                let limit = self.trace.type_of(buffer.memory).rules.max_chunk.max(largest);
                 require!(buffer.size <= limit, Layout, "a chunk has {} bytes, and {limit} are allowed", buffer.size);
             }
         }

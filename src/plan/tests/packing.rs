@@ -135,7 +135,10 @@ fn no_arena_holds_more_than_stock_would() {
                 model.allocate(&graph)
             }
             for arena in (0..model.machine.devices.arenas.len()).map(ArenaId::new) {
-                assert!(total(&model.chunk_sizes(arena)) <= model.reservations.stock_size(arena), "{arena:?}");
+                assert!(
+                    total(&model.chunk_sizes(arena)) <= model.reservations.stock_buffers(arena).total(),
+                    "{arena:?}"
+                );
             }
         }
     });
