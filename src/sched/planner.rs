@@ -1,10 +1,11 @@
 //! Takes the caller's graph to a plan, through the plan cache.
 
 mod arrange;
+mod borrow;
 
 use super::arranged::Arranged;
 use super::backends::Backends;
-use super::loan::{Loan, Terms};
+use super::loan::Loan;
 use super::located::fingerprint;
 use super::rewrite::{self, Edit, Rewriter, Taken};
 use crate::alloc::Error;
@@ -20,6 +21,7 @@ use crate::plan::outline::Kinds;
 use crate::plan::routing::Routing;
 use crate::plan::split::SplitId;
 use crate::plan::{self, Schedule};
+use borrow::Lender;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
@@ -107,9 +109,7 @@ pub struct Planner {
     taken: Taken,
     /// That of the last graph to be placed, if it is borrowed.
     loan: Option<Arc<Loan>>,
-    /// The schedulers that graphs were left with. Such a graph may come back after they are freed, and still point at
-    /// their stand-ins and the headers of their buffers.
-    lenders: Vec<(Arc<Mutex<Rewriter>>, Option<Arc<Owned>>)>,
+    lenders: Vec<Lender>,
 }
 
 /// How a graph is to be placed.
@@ -152,16 +152,6 @@ impl Planner {
             || self.loan.as_ref().is_some_and(|loan| !loan.witness.stands())
     }
 
-    pub fn borrows(&self) -> bool {
-        self.loan.is_some()
-    }
-
-    /// Lets other schedulers borrow the graph that has just been allocated. `known` is its fingerprint, if that was taken.
-    pub fn offer(&self, cut: &Cut, backends: &Backends, known: Option<u64>) {
-        let fingerprint = || known.unwrap_or_else(|| self.fingerprint());
-        self.rewriter.lock().terms = Terms::new(cut, backends, &self.numbering.tensors, fingerprint);
-    }
-
     /// Places the graph's nodes, and leaves the graph's tensors in the numbering.
     pub fn route(
         &mut self,
@@ -191,14 +181,9 @@ impl Planner {
         if let [lender] = &owners[..]
             && !Arc::ptr_eq(lender, &self.rewriter)
         {
-            if !allocates && lender.lock().terms.is_some() {
-                self.taken = Taken::of(&self.numbering.tensors[..n_listed]);
-                self.remember(lender);
-            } else if allocates
-                && !leftovers
-                && let Some(entry) = self.borrow(lender, backends, &read, in_place)
-            {
-                self.remember(lender);
+            if !allocates {
+                self.take_for_a_while(lender);
+            } else if !leftovers && let Some(entry) = self.borrow(lender, backends, &read, in_place) {
                 return Ok(entry);
             }
         }
@@ -223,28 +208,6 @@ impl Planner {
         let (edits, kinds) = (rewrite::edits(&graph, &routing), Kinds::new(&graph, &backends.devices, &routing));
         let routed = Routed { edits, has_offers: routing.has_offers(), kinds, graph, routing };
         Ok(self.cache.insert(Entry { routed: Rc::new(routed), in_place, arranged: RefCell::default() }))
-    }
-
-    /// Routes a graph as it lies in the lender's memory. `None` if these backends would need stand-ins of their own, which
-    /// the lender could not follow.
-    fn borrow(
-        &mut self,
-        lender: &Mutex<Rewriter>,
-        backends: &Backends,
-        graph: &Graph,
-        in_place: Choice,
-    ) -> Option<Rc<Entry>> {
-        let wishes = lender.lock().terms.as_ref()?.wishes(graph, &self.numbering, backends)?;
-        let graph = Graph { wishes, ..graph.clone() };
-        let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.routing.stand_ins.is_empty())?;
-        self.loan = Some(lender.lock().lend()?);
-        Some(entry)
-    }
-
-    fn remember(&mut self, lender: &Arc<Mutex<Rewriter>>) {
-        if !self.lenders.iter().any(|(known, _)| Arc::ptr_eq(known, lender)) {
-            self.lenders.push((lender.clone(), lender.lock().owned()));
-        }
     }
 
     /// Rewrites the graph that was just routed, and lets each backend optimize its splits. That happens for a cached
@@ -276,11 +239,6 @@ impl Planner {
     pub fn revert(&self, cut: &Cut) {
         Rewriter::revert(&self.numbering, &cut.routed().edits);
         self.give_back();
-    }
-
-    /// Gives the graph back to the scheduler that has it allocated, if there is one.
-    pub fn give_back(&self) {
-        self.taken.give_back();
     }
 
     fn optimize(&self, backends: &Backends, cut: &Cut) -> Option<Schedule> {
