@@ -137,3 +137,14 @@ FERRY_TEST(compute_reports_a_graph_that_it_cannot_allocate) {
     CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, g), GGML_STATUS_SUCCESS);
     CHECK_ALL(y, 6);
 }
+
+FERRY_TEST(graph_stays_with_its_scheduler_if_another_has_no_memory_for_it) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    struct job job = allocated(doubling(device, WIDTH));
+    ggml_backend_sched_t second = ggml_backend_sched_new(&rig.cpu, NULL, 1, rig.graph_size, false, true);
+    mock.fail_allocation = mock.calls[MOCK_ALLOC_BUFFER] + 1;
+    CHECK(!ggml_backend_sched_alloc_graph(second, job.g));
+    ggml_backend_sched_free(second);
+    stream(job);
+}

@@ -163,6 +163,56 @@ FERRY_TEST(second_refuses_a_graph_that_the_first_has_allocated_again) {
     ggml_backend_sched_free(first);
 }
 
+TEST(results_outlast_a_reset_and_anothers_reservation) {
+    struct job job = round_trip();
+    new_sched();
+    compute(allocated(job).g, job.x);
+    ggml_backend_sched_t first = set_aside();
+    ggml_backend_sched_reset(first);
+    CHECK(ggml_backend_sched_reserve(rig.sched, job.g));
+    CHECK_ALL(job.y, 6);
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(second_goes_on_with_a_graph_that_the_first_has_measured) {
+    struct job job = round_trip();
+    ggml_backend_sched_t first = allocated_by_both(job);
+    size_t sizes[MAX_BACKENDS];
+    ggml_backend_sched_reserve_size(first, job.g, sizes);
+    compute_on(rig.sched, job, 2);
+    ggml_backend_sched_free(first);
+}
+
+TEST(first_keeps_its_buffers_once_the_second_is_reset) {
+    struct job job = round_trip(), other = round_trip();
+    ggml_backend_sched_t first = allocated_by_both(job);
+    ggml_backend_sched_reset(rig.sched);
+    ggml_backend_sched_reset(first);
+    CHECK(ggml_backend_sched_alloc_graph(first, other.g));
+    CHECK(other.x->buffer == job.x->buffer);
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(borrowed_input_serves_another_graph_after_the_first_is_freed) {
+    struct job job = round_trip();
+    ggml_backend_sched_free(allocated_by_both(job));
+    ggml_backend_sched_reset(rig.sched);
+    stream(allocated(job_of(job.x, on(rig.devices[0], times(5, job.x)), 5)));
+    CHECK(ggml_backend_buffer_get_size(job.x->buffer) > 0);
+}
+
+FERRY_TEST(graph_is_expanded_from_borrowed_nodes) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    struct job job = allocated(doubling(device, WIDTH));
+    ggml_backend_sched_t first = set_aside();
+    compute_on(rig.sched, allocated(job), 1);
+    ggml_backend_sched_reset(rig.sched);
+    compute_on(rig.sched, allocated(job_of(job.x, on(device, times(3, job.y)), 6)), 7);
+    CHECK_EQ(ggml_backend_sched_graph_compute(first, job.g), GGML_STATUS_FAILED);
+    ggml_backend_sched_free(first);
+}
+
 // Stock aborts: the second scheduler cannot reach the device's buffer.
 FERRY_TEST(first_refuses_to_compute_a_graph_that_has_moved) {
     ggml_backend_t device = DISCRETE();

@@ -20,6 +20,13 @@ pub fn bytes(buft: BufferType, scratch: usize) -> isize {
     if budget.pool == Pool::Unknown { 0 } else { spare(&survey, &budget, scratch) }
 }
 
+/// Whether some memory would still be spare after `size` bytes. Where nobody knows, the allocation will say.
+pub fn outlasts(buft: BufferType, size: usize) -> bool {
+    let survey = Survey::of(buft.holder());
+    let budget = survey.budget();
+    budget.pool == Pool::Unknown || spare(&survey, &budget, size) > 0
+}
+
 /// A buffer in the backend's own memory, which counts against no budget and is not worth giving anything back for. It
 /// is freed with this, and whoever has put tensors in it must be done with them by then.
 pub struct Spare(Buffer);

@@ -2,6 +2,7 @@
 
 use super::allocated::Allocated;
 use super::arranged::Arranged;
+use super::loan::Loan;
 use super::planner::{Cut, Request, Routed};
 use super::sharing::Sharing;
 use super::{Scheduler, explain};
@@ -28,7 +29,7 @@ impl Scheduler {
     /// Places and rewrites `graph`, in place of whatever graph there was.
     fn cut(&self, graph: Graph, allocates: bool) -> Result<Cut, Error> {
         self.unload();
-        self.leave_loan();
+        self.leave_loan(Loan::is_claimed);
         limits::check(graph)?;
         let mut planner = self.planner.borrow_mut();
         let (in_place, is_watched) = (self.in_place(), self.callbacks.eval.get().is_some());
@@ -175,7 +176,7 @@ impl Scheduler {
             planner.publish_order(&cut, graph);
             let fingerprint = self.backends.queues().next().map(|_| planner.fingerprint());
             planner.offer(&cut, &self.backends, fingerprint);
-            Ok(Allocated::new(cut, arranged, self.settings.get(), fingerprint))
+            Ok(Allocated::new(cut, arranged, self.settings.get(), fingerprint, planner.claim()))
         };
         let Some(allocated) = logged(self.provide(graph, Intent::Run).and_then(load)) else { return false };
         self.provide_stream_slots(&allocated);

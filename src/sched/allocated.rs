@@ -1,6 +1,7 @@
 //! An allocated graph: its tensors have their addresses, and it can be submitted any number of times.
 
 use super::arranged::Arranged;
+use super::loan::Claim;
 use super::located::fingerprint;
 use super::planner::Cut;
 use super::prepared::Prepared;
@@ -33,12 +34,20 @@ pub struct Allocated {
     pub adoption: OnceCell<Adoption>,
     /// How it was last submitted.
     pub prepared: RefCell<Option<Rc<Prepared>>>,
+    /// On a graph that is borrowed.
+    pub claim: Option<Claim>,
 }
 
 impl Allocated {
-    pub fn new(cut: Cut, arranged: Rc<Arranged>, settings: Settings, fingerprint: Option<u64>) -> Self {
+    pub fn new(
+        cut: Cut,
+        arranged: Rc<Arranged>,
+        settings: Settings,
+        fingerprint: Option<u64>,
+        claim: Option<Claim>,
+    ) -> Self {
         let (moved_by, adoption, prepared) = Default::default();
-        Self { cut, arranged, settings, fingerprint, moved_by, adoption, prepared }
+        Self { cut, arranged, settings, fingerprint, moved_by, adoption, prepared, claim }
     }
 
     /// Whether tensors with this fingerprint are where Ferry put them.

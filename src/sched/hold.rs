@@ -142,7 +142,7 @@ impl Scheduler {
         };
         let is_watched = self.callbacks.eval.get().is_some() || offers.any(must_offer);
         !is_watched
-            && !planner.borrows()
+            && allocated.claim.is_none()
             && allocated.adoption.get().is_none()
             && allocated.settings.protects()
             && allocated.is_unedited(planner.fingerprint())

@@ -2,7 +2,7 @@
 //!
 //! Stock leaves such a graph where the first has put it, with its nodes reading the first one's copies. The first can go
 //! on computing it, and pointers into it stay good. So the second *borrows* it as it lies. Unlike stock, it makes those
-//! copies too, and it outlasts the lender: one that moves on or is freed leaves its stand-ins and buffers to the loan.
+//! copies too, and it outlasts the lender: one that is freed, or moves on too soon, leaves its stand-ins and buffers to the loan.
 
 use super::backends::Backends;
 use super::located::fingerprint;
@@ -94,11 +94,24 @@ pub struct Loan {
     owned: Arc<Owned>,
     /// The buffers that the lender has left.
     chunks: Mutex<Vec<Chunk>>,
+    claim: Claim,
 }
+
+/// A borrower holds one while it has the graph allocated.
+#[derive(Clone, Default)]
+pub struct Claim(Arc<()>);
 
 impl Loan {
     pub fn new(witness: Witness, owned: Arc<Owned>) -> Self {
-        Self { witness, owned, chunks: Mutex::default() }
+        Self { witness, owned, chunks: Mutex::default(), claim: Claim::default() }
+    }
+
+    pub fn claim(&self) -> Claim {
+        self.claim.clone()
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        Arc::strong_count(&self.claim.0) > 1
     }
 
     pub fn keep(&self, chunks: Vec<Chunk>) {

@@ -49,6 +49,7 @@ use crate::{ensure, error};
 use allocated::Allocated;
 use backends::Backends;
 use callbacks::Callbacks;
+use loan::Loan;
 use planner::{Assignment, Assignments, Planner, Routed};
 use ring::InputRing;
 use settings::Settings;
@@ -143,12 +144,12 @@ impl Scheduler {
         self.windowing.iter().for_each(|windowing| windowing.window.finish());
         self.backends.queues().for_each(|queue| queue.drain_or_write_off());
         self.unload();
-        self.leave_loan();
+        self.leave_loan(|_| true);
     }
 
-    /// Leaves the last graph's stand-ins and buffers to any scheduler that has borrowed it.
-    fn leave_loan(&self) {
-        let loan = self.planner.borrow().rewriter.lock().leave_loan();
+    /// Leaves the last graph's stand-ins and buffers to any scheduler that has borrowed it, if that `needs` them.
+    fn leave_loan(&self, needs: fn(&Loan) -> bool) {
+        let loan = self.planner.borrow().rewriter.lock().leave_loan(needs);
         loan.into_iter().for_each(|loan| loan.keep(self.workspace.surrender()));
     }
 

@@ -161,6 +161,9 @@ impl Planner {
         Request { in_place, assignments, is_watched, allocates }: Request,
     ) -> Result<Rc<Entry>, Error> {
         (self.taken, self.loan) = (Taken::default(), None);
+        for lender in self.lenders.iter().filter(|lender| lender.has_lent) {
+            lender.release_from(graph)?;
+        }
         let lens = Lens(&workspace.owned, backends);
         let wishes = |numbering: &Numbering| {
             let known = assignments.iter().filter_map(|(&tensor, wish)| Some((numbering.id(tensor)?, wish.backend)));
@@ -178,13 +181,18 @@ impl Planner {
         let mut read = snapshot.read(self.cache.similar(&snapshot), wishes);
         let (leftovers, n_listed) = (snapshot.leftovers, self.numbering.n_listed());
         let owners = rewrite::owners_of(&self.numbering.tensors[n_listed..]);
-        if let [lender] = &owners[..]
-            && !Arc::ptr_eq(lender, &self.rewriter)
-        {
-            if !allocates {
-                self.take_for_a_while(lender);
-            } else if !leftovers && let Some(entry) = self.borrow(lender, backends, &read, in_place) {
+        if let [owner] = &owners[..] {
+            let is_own = Arc::ptr_eq(owner, &self.rewriter);
+            let may_borrow = allocates && !is_own && !leftovers;
+            if let Some(entry) = may_borrow.then(|| self.borrow(owner, backends, &read, in_place)).flatten() {
                 return Ok(entry);
+            }
+            let (listed, strays) = self.numbering.tensors.split_at(n_listed);
+            if !is_own || owner.lock().has_left(strays) {
+                self.taken = Taken::of(listed);
+            }
+            if !is_own && !allocates {
+                self.remember(owner);
             }
         }
         for mut owner in owners.iter().map(|owner| owner.lock()) {
@@ -231,7 +239,7 @@ impl Planner {
         graph.set_uid(ggml::fresh_uids(1));
         let mut cut = Cut { entry, header: graph.header(), nodes, schedule: None };
         // A borrowed graph's addresses are right only for the order that it has.
-        cut.schedule = if self.borrows() { None } else { self.optimize(backends, &cut) };
+        cut.schedule = if self.loan.is_some() { None } else { self.optimize(backends, &cut) };
         cut
     }
 

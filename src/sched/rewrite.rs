@@ -161,9 +161,15 @@ impl Rewriter {
         Some(loan)
     }
 
-    /// Leaves the stand-ins to their graph's loan, if there is one, and returns that.
-    pub fn leave_loan(&mut self) -> Option<Arc<Loan>> {
-        let loan = std::mem::take(&mut self.loan).upgrade()?;
+    /// Whether a borrower may still read one of these stand-ins, which the scheduler has left to it.
+    pub fn has_left(&self, stand_ins: &[Tensor]) -> bool {
+        let mut pools = self.lent_pools.iter().filter(|(_, loan)| loan.strong_count() > 0);
+        pools.any(|(pool, _)| stand_ins.iter().any(|&stand_in| pool.contains(stand_in)))
+    }
+
+    /// Ends the loan of the last graph. If that `needs` the stand-ins it keeps them, and is returned.
+    pub fn leave_loan(&mut self, needs: fn(&Loan) -> bool) -> Option<Arc<Loan>> {
+        let loan = std::mem::take(&mut self.loan).upgrade().filter(|loan| needs(loan))?;
         let free = self.lent_pools.iter().position(|(_, loan)| loan.strong_count() == 0);
         let next = free.map_or_else(TensorPool::default, |free| self.lent_pools.swap_remove(free).0);
         self.lent_pools.push((std::mem::replace(&mut self.pool, next), Arc::downgrade(&loan)));
@@ -217,7 +223,7 @@ impl Rewriter {
 
     /// A graph that was expanded from scheduled nodes lists their stand-ins as leafs. This lists the originals instead,
     /// and fails if one is a result: the nodes that compute it are missing from the graph.
-    pub fn restore_leafs(&self, graph: ggml::Graph) -> Result<(), Error> {
+    pub fn restore_leafs(&mut self, graph: ggml::Graph) -> Result<(), Error> {
         if !graph.leafs().any(|leaf| self.has_made(leaf)) {
             return Ok(());
         }
@@ -225,6 +231,7 @@ impl Rewriter {
         let sources = || nodes.iter().flat_map(|node| node.sources()).flatten();
         let rewritten: Vec<_> = sources().collect();
         self.reclaim(&nodes)?;
+        self.was_overruled = true;
         let originals: FxHashMap<_, _> = rewritten.into_iter().zip(sources()).collect();
         let is_given = |&tensor: &Tensor| {
             std::iter::successors(Some(tensor), |view| view.sources()[0]).all(|link| !link.op().runs())
@@ -232,7 +239,7 @@ impl Rewriter {
         for (index, leaf) in graph.leafs().enumerate().filter(|&(_, leaf)| self.has_made(leaf)) {
             graph.set_leaf(index, originals.get(&leaf).copied().filter(is_given).ok_or(Error::BuiltOnStandIn)?);
         }
-        Ok(())
+        self.reclaim(&graph.leafs().collect::<Vec<_>>())
     }
 
     /// Returns tensors that were scheduled before to the state in which they were built: backends judge a node by

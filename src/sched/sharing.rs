@@ -105,7 +105,7 @@ impl Scheduler {
             let needed = twins().map(|twin| workspace.size_for(twin, arrangement)).fold(0, u64::saturating_add);
             let growth = needed.saturating_sub(twins().map(|twin| workspace.size(twin)).sum());
             let excess = needed.saturating_sub(stock[arena.index()].total());
-            excess == 0 || (excess <= most && spare::bytes(self.backends.arena_types[arena], growth as usize) >= 0)
+            excess == 0 || (excess <= most && spare::outlasts(self.backends.arena_types[arena], growth as usize))
         })
     }
 

@@ -1,12 +1,14 @@
 //! Placing a graph that another scheduler has allocated, and [lending](crate::sched::loan) one's own.
 
 use super::{Cut, Entry, Planner};
+use crate::alloc::Error;
 use crate::alloc::workspace::Owned;
 use crate::config::Choice;
+use crate::ggml::{self, Buffer};
 use crate::plan::graph::Graph;
 use crate::sched::backends::Backends;
-use crate::sched::loan::Terms;
-use crate::sched::rewrite::{Rewriter, Taken};
+use crate::sched::loan::{Claim, Terms};
+use crate::sched::rewrite::Rewriter;
 use parking_lot::Mutex;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,12 +17,27 @@ use std::sync::Arc;
 /// and at the headers of its buffers.
 pub struct Lender {
     rewriter: Arc<Mutex<Rewriter>>,
-    _headers: Option<Arc<Owned>>,
+    headers: Option<Arc<Owned>>,
+    /// A graph was borrowed from it, whose tensors the caller may now build on as if they were the borrower's.
+    pub has_lent: bool,
+}
+
+impl Lender {
+    /// Rids a graph of what it has from a borrowed one: stand-ins that are listed as leafs, and memory that is gone.
+    pub fn release_from(&self, graph: ggml::Graph) -> Result<(), Error> {
+        self.rewriter.lock().restore_leafs(graph)?;
+        let is_gone =
+            |buffer: Buffer| self.headers.as_ref().is_some_and(|it| it.contains(buffer)) && buffer.size() == 0;
+        let tensors = graph.leafs().chain(graph.nodes());
+        tensors.filter(|tensor| tensor.buffer().is_some_and(is_gone)).for_each(|tensor| tensor.deallocate());
+        Ok(())
+    }
 }
 
 impl Planner {
-    pub fn borrows(&self) -> bool {
-        self.loan.is_some()
+    /// On the last graph to be placed, if it is borrowed.
+    pub fn claim(&self) -> Option<Claim> {
+        self.loan.as_ref().map(|loan| loan.claim())
     }
 
     /// Lets other schedulers borrow the graph that has just been allocated. `known` is its fingerprint, if that was taken.
@@ -42,25 +59,20 @@ impl Planner {
         let graph = Graph { wishes, ..graph.clone() };
         let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.routing.stand_ins.is_empty())?;
         self.loan = Some(lender.lock().lend()?);
-        self.remember(lender);
+        self.remember(lender).has_lent = true;
         Some(entry)
     }
 
-    fn remember(&mut self, lender: &Arc<Mutex<Rewriter>>) {
-        if !self.lenders.iter().any(|known| Arc::ptr_eq(&known.rewriter, lender)) {
-            self.lenders.push(Lender { rewriter: lender.clone(), _headers: lender.lock().owned() });
-        }
+    pub(super) fn remember(&mut self, rewriter: &Arc<Mutex<Rewriter>>) -> &mut Lender {
+        let known = self.lenders.iter().position(|lender| Arc::ptr_eq(&lender.rewriter, rewriter));
+        let at = known.unwrap_or_else(|| {
+            self.lenders.push(Lender { rewriter: rewriter.clone(), headers: rewriter.lock().owned(), has_lent: false });
+            self.lenders.len() - 1
+        });
+        &mut self.lenders[at]
     }
 
-    /// Notes how the graph lies, if the lender has it allocated, so that it can be [given back](Self::give_back).
-    pub(super) fn take_for_a_while(&mut self, lender: &Arc<Mutex<Rewriter>>) {
-        if lender.lock().terms.is_some() {
-            self.taken = Taken::of(&self.numbering.tensors[..self.numbering.n_listed()]);
-            self.remember(lender);
-        }
-    }
-
-    /// Gives the graph back to the scheduler that has it allocated, if there is one.
+    /// Gives the graph back to any other scheduler that had it.
     pub fn give_back(&self) {
         self.taken.give_back();
     }
