@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from report import compared, in_turn, row, table
+from report import MEBI, compared, in_turn, row, table
 
 from tests.engine.harness import Engine, Record, Run, Settings, Side
 
@@ -42,13 +44,15 @@ class Gpu:
     models: Path | None
     simulate: bool
 
-    def run(self, side: Side, shape: str, settings: Settings, work: Options) -> Run:
+    def run(
+        self, side: Side, shape: str, settings: Settings, work: Options, probe: Path | None = None
+    ) -> Run:
         # Left to choose, llama.cpp would run on the CPU if the driver were missing.
         work = {"devices": self.names(1), **work}
         if self.simulate:
             work.update(prompt=work["prompt"] // 4, threads=1)
         command = self.engine.logits(self.model(shape), **work)
-        return self.engine.run(side, command, settings)
+        return self.engine.run(side, command, settings, probe)
 
     def model(self, shape: str) -> Path:
         shape = SMALL_STAND_INS[shape] if self.simulate else shape
@@ -102,6 +106,25 @@ class Gpu:
         table(title("GGML_CUDA_DEVICES=2", LONG), SPEED_COLUMNS)
         settings = {**self.devices("discrete,discrete"), "GGML_CUDA_DEVICES": "2"}
         self._compare("0.6b", "0.6b", settings, 2, {**LONG, "devices": self.names(2)})
+
+    def pinned(self) -> None:
+        """the most pinned host memory, with a long context"""
+        work = {"prompt": 16384, "micro_batch": 2048, "steps": 4, "context": 131072}
+        table(title("0.6b at context 131,072", work), ["", "pinned, MiB"])
+
+        def peak(settings: Settings, options: Options, side: Side) -> list[Record]:
+            run = self.run(side, "0.6b", settings, options, Path(__file__).with_name("pinned.cpp"))
+            return [max(run.probed, key=itemgetter("bytes"))]
+
+        one = self.devices("discrete")
+        two = {**self.devices("discrete,discrete"), "GGML_CUDA_DEVICES": "2"}
+        for name, settings, options in (
+            ("one device", one, work),
+            ("FERRY_IN_PLACE=on", {**one, "FERRY_IN_PLACE": "on"}, work),
+            ("two devices", two, {**work, "devices": self.names(2)}),
+        ):
+            samples = in_turn(self.rounds, partial(peak, settings, options))
+            row(name, compared(samples, "bytes", MEBI))
 
     def experts(self) -> None:
         """a mixture of experts, resident and with the experts on the host"""

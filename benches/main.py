@@ -29,7 +29,7 @@ ANYWHERE = {
 }
 ON_GPU = {
     f"gpu-{bench.__name__}": bench
-    for bench in (Gpu.resident, Gpu.race, Gpu.split, Gpu.experts, architectures)
+    for bench in (Gpu.resident, Gpu.race, Gpu.split, Gpu.pinned, Gpu.experts, architectures)
 } | {"gpu-watching": watching.cost, "gpu-sanitizer": watching.findings}
 TRANSFERS = {f"transfers-{name}": part for name, part in (PARTS | WINDOW_PARTS).items()}
 GROUPS = {

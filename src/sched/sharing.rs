@@ -54,6 +54,13 @@ impl Sharing {
     }
 }
 
+/// The bytes of the arenas that are one on stock: now, and once a graph has its memory.
+struct Total {
+    arena: ArenaId,
+    present: u64,
+    needed: u64,
+}
+
 impl Scheduler {
     fn lifetimes(&self, cut: &Cut, shares: bool) -> Rc<Lifetimes> {
         self.planner.borrow().lifetimes(&self.backends.devices, &self.workspace, cut, shares).1
@@ -70,11 +77,13 @@ impl Scheduler {
     ) -> Sharing {
         let differs = || share::makes_a_difference(&self.backends.devices, lifetimes);
         let loses_an_output = || share::puts_an_output_on_an_input(&cut.routed().routing, lifetimes, arrangement);
+        let has_spare = || self.totals(workspace, arrangement).all(|total| self.leaves_spare(&total));
         let saves_an_output = match *sharing {
             Sharing::Undecided if differs() => false,
             Sharing::Apart { saves_an_output, .. } => saves_an_output,
             Sharing::Shared { for_good: false } if !lifetimes.is_strict && loses_an_output() => {
-                return Sharing::Apart { stock: sharing.stock(workspace), saves_an_output: true };
+                let apart = || Sharing::Apart { stock: sharing.stock(workspace), saves_an_output: true };
+                return has_spare().then(apart).unwrap_or(Sharing::Shared { for_good: true });
             }
             _ => return sharing.clone(),
         };
@@ -82,31 +91,39 @@ impl Scheduler {
         // A tight layout says nothing of stock's, which takes a second plan. One that fits needs none.
         let is_tight = lifetimes.may_repack && differs();
         let shared = (is_tight && grows).then(|| workspace.arrange_alone(&self.lifetimes(cut, true)));
-        let mut has_changed = grows;
+        let mut has_changed = grows || !sharing.is_apart();
         for (buffers, extents) in stock.iter_mut().zip(shared.as_ref().unwrap_or(arrangement).stock_extents()) {
             has_changed |= (grows || !is_tight) && buffers.provide(extents);
         }
-        let most = match (lifetimes.is_strict, saves_an_output) {
-            (true, _) => 0,
-            (false, false) => MAX_EXCESS,
-            (false, true) => u64::MAX,
+        let is_within = |excess: u64| {
+            let mut totals = self.totals(workspace, arrangement);
+            totals.all(|total| total.needed <= stock[total.arena].total().saturating_add(excess))
         };
-        if has_changed && !self.can_afford(workspace, arrangement, &stock, most) {
+        // A result that has moved can cost its reader in another scheduler a copy, so even no excess needs memory to spare.
+        let may_stay = || match (lifetimes.is_strict, saves_an_output) {
+            (true, _) => is_within(0),
+            (false, false) => is_within(MAX_EXCESS) && has_spare(),
+            (false, true) => has_spare(),
+        };
+        if has_changed && !may_stay() {
             return Sharing::Shared { for_good: saves_an_output };
         }
         Sharing::Apart { stock, saves_an_output }
     }
 
-    /// Whether no kind of memory would hold more than `stock`, or else up to `most` bytes more that it can spare.
-    fn can_afford(&self, workspace: &Workspace, arrangement: &Arrangement, stock: &[StockBuffers], most: u64) -> bool {
-        let arenas = || (0..stock.len()).map(ArenaId::new);
-        arenas().all(|arena| {
+    /// One for each of stock's arenas that would have bytes.
+    fn totals(&self, workspace: &Workspace, arrangement: &Arrangement) -> impl Iterator<Item = Total> {
+        let arenas = || (0..self.backends.arena_types.len()).map(ArenaId::new);
+        let total = move |arena| {
             let twins = || arenas().filter(move |&twin| share::merged(&self.backends.devices, twin) == arena);
             let needed = twins().map(|twin| workspace.size_for(twin, arrangement)).fold(0, u64::saturating_add);
-            let growth = needed.saturating_sub(twins().map(|twin| workspace.size(twin)).sum());
-            let excess = needed.saturating_sub(stock[arena.index()].total());
-            excess == 0 || (excess <= most && spare::outlasts(self.backends.arena_types[arena], growth as usize))
-        })
+            Total { arena, present: twins().map(|twin| workspace.size(twin)).sum(), needed }
+        };
+        arenas().map(total).filter(|total| total.needed > 0)
+    }
+
+    fn leaves_spare(&self, total: &Total) -> bool {
+        spare::outlasts(self.backends.arena_types[total.arena], total.needed.saturating_sub(total.present) as usize)
     }
 
     /// Readies the workspace for backends that were apart in `sharing`, or were about to be, and are now to share.

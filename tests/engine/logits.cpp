@@ -32,6 +32,7 @@ const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]... [--then [OPTION VA
   --expert-cache N  bytes of device memory that cache host experts (0)
   --load MODE       llama.cpp's load mode: auto, none, mmap... (auto)
   --prompt N        tokens in the prompt (2048)
+  --context N       tokens that the context has room for, if more than are decoded (0)
   --batch N         tokens per call of llama.cpp, with no wait between calls (all at once)
   --micro-batch N   tokens per graph (256)
   --outputs N       tokens per graph that have room for logits, where llama.cpp can limit them (all)
@@ -48,7 +49,7 @@ const char USAGE[] = R"(usage: logits MODEL [OPTION VALUE]... [--then [OPTION VA
 
 struct Options {
     std::string model, devices, servers, on_host, load = "auto", flash = "auto";
-    int gpu_layers = -1, expert_cache = 0, prompt = 2048, micro_batch = 256, steps = 16, growth = 0;
+    int gpu_layers = -1, expert_cache = 0, prompt = 2048, micro_batch = 256, steps = 16, growth = 0, context = 0;
     int by_tensor = 0, repeats = 1, state = 0, threads = 2, verbose = 0, batch = 0, outputs = 0, leave_free = 0;
 
     auto loading() const { return std::tie(devices, servers, by_tensor, on_host, load, gpu_layers); }
@@ -68,7 +69,8 @@ void set_option(Options &options, const std::string &name, const std::string &te
         {"--repeats", &options.repeats},       {"--threads", &options.threads},
         {"--verbose", &options.verbose},       {"--state", &options.state},
         {"--by-tensor", &options.by_tensor},   {"--batch", &options.batch},
-        {"--leave-free", &options.leave_free}, {"--outputs", &options.outputs}};
+        {"--leave-free", &options.leave_free}, {"--outputs", &options.outputs},
+        {"--context", &options.context}};
     std::istringstream value(text);
     if (texts.count(name)) {
         *texts.at(name) = text;
@@ -212,7 +214,7 @@ llama_flash_attn_type flash_attention(const std::string &mode) {
 
 llama_context_ptr make_context(llama_model *model, const Options &options) {
     llama_context_params params = llama_context_default_params();
-    params.n_ctx = options.prompt + options.decode_tokens() + 1;
+    params.n_ctx = std::max(options.context, options.prompt + options.decode_tokens() + 1);
     params.n_batch = options.batch ? options.batch : std::max(options.prompt, options.step_tokens(options.steps - 1));
     params.n_ubatch = options.micro_batch;
     params.flash_attn_type = flash_attention(options.flash);
