@@ -41,7 +41,7 @@ impl Planner {
     }
 
     /// Lets other schedulers borrow the graph that has just been allocated. `known` is its fingerprint, if that was taken.
-    pub fn offer(&self, cut: &Cut, backends: &Backends, known: Option<u64>) {
+    pub fn post_terms(&self, cut: &Cut, backends: &Backends, known: Option<u64>) {
         let fingerprint = || known.unwrap_or_else(|| self.fingerprint());
         self.rewriter.lock().terms = Terms::new(cut, backends, &self.numbering.tensors, fingerprint);
     }
