@@ -31,9 +31,11 @@ type Accesses = (Vec<Span>, Vec<Span>);
 
 #[derive(Default)]
 pub struct Window {
-    /// Those that have not run, and the last that was added.
+    /// Those that have not run.
     turns: Vec<Turn>,
-    last: Option<Turn>,
+    /// How many graphs were added, and the rank at which the last of them ends.
+    graphs: usize,
+    end: Rank,
     /// The weights that are in place: where each came from, and where it lies.
     uploaded: Vec<(Span, Span)>,
     /// For the caller's bytes: the highest rank that reads them, and that writes them.
@@ -70,15 +72,15 @@ impl Window {
     }
 
     fn rank(&mut self, segments: &[Accesses]) {
-        let before = self.last;
-        let (graph, mut rank) = (before.map_or(0, |turn| turn.graph + 1), 0);
+        let mut rank = 0;
         for (segment, accesses) in segments.iter().enumerate() {
             // A graph's results lie in the scratch of all, so graphs end in the order in which they came.
-            let after_end = before.filter(|_| segment + 1 == segments.len()).map_or(0, |turn| turn.rank);
+            let after_end = if segment + 1 == segments.len() { self.end } else { 0 };
             rank = rank.max(segment as Rank + 1).max(self.earliest(accesses)).max(after_end);
             self.note(rank, &accesses.0, &accesses.1);
-            self.turns.push(*self.last.insert(Turn { rank, graph, segment }));
+            self.turns.push(Turn { rank, graph: self.graphs, segment });
         }
+        (self.graphs, self.end) = (self.graphs + 1, rank);
     }
 
     fn note(&mut self, rank: Rank, reads: &[Span], writes: &[Span]) {
@@ -90,7 +92,7 @@ impl Window {
     /// Holds a transfer that is to follow the last graph.
     pub fn add_to_last(&mut self, read: Span, write: Span) {
         self.touched.issue([read], [write]);
-        self.note(self.last.expect("a graph is held").rank, &[read], &[write]);
+        self.note(self.end, &[read], &[write]);
     }
 
     /// Runs the ranks up to `through`. `graphs` come in the order in which they were added, and `ended` is told of each
