@@ -231,16 +231,12 @@ impl Backends {
     }
 }
 
-/// Pinned memory if a device offers it, and otherwise what the CPU computes in.
+/// The pinned memory that the CPU computes in, or else that of a device with a queue, or else what the CPU has.
 fn ring_type(members: &[Member]) -> BufferType {
-    let pinned = || {
-        members
-            .iter()
-            .filter(|member| member.queue.is_some())
-            .filter_map(|member| member.backend.required_device().host_buffer_type())
-    };
+    let pinned = |member: &Member| member.backend.required_device().host_buffer_type();
     let cpu = members[members.len() - 1].buft;
-    let mut choices = pinned().filter(|&buft| buft == cpu).chain(pinned()).chain([cpu]);
+    let of_queues = members.iter().filter(|member| member.queue.is_some()).filter_map(pinned);
+    let mut choices = members.iter().filter_map(pinned).filter(|&buft| buft == cpu).chain(of_queues).chain([cpu]);
     choices.find(|buft| buft.is_host()).unwrap_or_else(buffer::cpu::buffer_type)
 }
 
