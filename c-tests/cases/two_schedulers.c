@@ -110,6 +110,28 @@ TEST(first_goes_on_with_a_graph_that_another_has_allocated) {
     compute_on(rig.sched = first, job, 3);
 }
 
+TEST(first_goes_on_with_an_edited_graph_that_another_has_allocated) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    struct job job = allocated(doubling(device, WIDTH));
+    ((float *)job.y->op_params)[0] = job.gain = 5;
+    ggml_backend_sched_t first = set_aside();
+    compute_on(first, allocated(job), 2);
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(new_output_moves_the_graph_to_the_second) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    tensor *x = input("x", WIDTH), *twice = on(device, times(2, x));
+    struct job job = allocated(job_of(x, on(device, times(3, twice)), 6));
+    ggml_backend_sched_t first = set_aside();
+    on(device, output(twice));
+    compute_on(rig.sched, allocated(job), 1);
+    CHECK_ALL(twice, 2);
+    ggml_backend_sched_free(first);
+}
+
 // Stock's second scheduler never makes the copies.
 FERRY_TEST(both_compute_a_graph_in_turn) {
     struct job job = round_trip();

@@ -175,7 +175,7 @@ impl Scheduler {
             self.workspace.bind(&arranged.memory, &planner.numbering.tensors)?;
             planner.publish_order(&cut, graph);
             let fingerprint = self.backends.queues().next().map(|_| planner.fingerprint());
-            planner.post_terms(&cut, &self.backends, fingerprint);
+            planner.post_terms(&cut, &self.backends);
             Ok(Allocated::new(cut, arranged, self.settings.get(), fingerprint, planner.claim()))
         };
         let Some(allocated) = logged(self.provide(graph, Intent::Run).and_then(load)) else { return false };

@@ -5,11 +5,10 @@
 //! copies too, and it outlasts the lender: one that is freed, or moves on too soon, leaves its stand-ins and buffers to the loan.
 
 use super::backends::Backends;
-use super::located::fingerprint;
 use super::planner::{Cut, Routed};
 use crate::alloc::workspace::{Chunk, Owned};
 use crate::ggml::{Device, Numbering, Tensor};
-use crate::plan::graph::{Graph, LentSplit, Wishes, ids};
+use crate::plan::graph::{Graph, LentSplit, TensorId, Wishes, ids};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -33,12 +32,18 @@ impl Witness {
 /// What a borrower must know of a scheduler's allocated graph. Its tensors are only compared, never followed.
 pub struct Terms {
     /// In the order that their addresses are right for.
-    nodes: Vec<Tensor>,
-    fingerprint: u64,
+    nodes: Vec<Node>,
     splits: Vec<Split>,
     /// Each copy's source and stand-in.
     copies: Vec<(Tensor, Tensor)>,
     pub witness: Witness,
+}
+
+/// A node, and what its place was made for.
+struct Node {
+    tensor: Tensor,
+    bytes: u64,
+    is_output: bool,
 }
 
 /// The ranges index the lists of [`Terms`].
@@ -50,7 +55,7 @@ struct Split {
 
 impl Terms {
     /// `None` for a graph that reads no stand-in, which any scheduler can compute, and for one that is written back.
-    pub fn new(cut: &Cut, backends: &Backends, tensors: &[Tensor], fingerprint: impl FnOnce() -> u64) -> Option<Self> {
+    pub fn new(cut: &Cut, backends: &Backends, tensors: &[Tensor]) -> Option<Self> {
         let Routed { graph, routing, edits, .. } = &**cut.routed();
         let witness = edits.first()?.witness(tensors);
         let (mut splits, mut copies) =
@@ -62,16 +67,22 @@ impl Terms {
             copies.extend(made.map(|copy| (tensors[copy.from.index()], tensors[copy.to.index()])));
             splits.push(Split { device, nodes: split.nodes.clone(), copies: start..copies.len() });
         }
-        let nodes = (0..graph.n_nodes).map(|position| tensors[cut.node_at(position).index()]).collect();
-        Some(Self { nodes, fingerprint: fingerprint(), splits, copies, witness })
+        let node = |id: TensorId| {
+            let shape = graph.shape(id);
+            Node { tensor: tensors[id.index()], bytes: shape.bytes, is_output: shape.output }
+        };
+        let nodes = (0..graph.n_nodes).map(|position| node(cut.node_at(position))).collect();
+        Some(Self { nodes, splits, copies, witness })
     }
 
-    /// The wishes under which `backends` compute `graph` as the lender does. `None` unless it is the lender's graph, as
-    /// that allocated it.
+    /// The wishes under which `backends` compute `graph` as the lender does. `None` unless it is the lender's graph, and
+    /// no edit since has asked for more than its addresses give.
     pub fn wishes(&self, graph: &Graph, numbering: &Numbering, backends: &Backends) -> Option<Wishes> {
-        let is_same = numbering.tensors[numbering.n_leafs..numbering.n_listed()] == self.nodes
-            && fingerprint(numbering.tensors.iter().copied()) == self.fingerprint;
-        is_same.then_some(())?;
+        let fits = |(id, node): (TensorId, &Node)| {
+            let shape = graph.shape(id);
+            numbering.tensors[id] == node.tensor && shape.bytes <= node.bytes && (node.is_output || !shape.output)
+        };
+        (graph.n_nodes == self.nodes.len() && graph.nodes().zip(&self.nodes).all(fits)).then_some(())?;
         let (mut assigned, mut lent_splits) = (BTreeMap::new(), Vec::new());
         for Split { device, nodes, copies } in &self.splits {
             let nodes = ids(graph.n_leafs + nodes.start..graph.n_leafs + nodes.end);

@@ -40,10 +40,9 @@ impl Planner {
         self.loan.as_ref().map(|loan| loan.claim())
     }
 
-    /// Lets other schedulers borrow the graph that has just been allocated. `known` is its fingerprint, if that was taken.
-    pub fn post_terms(&self, cut: &Cut, backends: &Backends, known: Option<u64>) {
-        let fingerprint = || known.unwrap_or_else(|| self.fingerprint());
-        self.rewriter.lock().terms = Terms::new(cut, backends, &self.numbering.tensors, fingerprint);
+    /// Lets other schedulers borrow the graph that has just been allocated.
+    pub fn post_terms(&self, cut: &Cut, backends: &Backends) {
+        self.rewriter.lock().terms = Terms::new(cut, backends, &self.numbering.tensors);
     }
 
     /// Routes a graph as it lies in the lender's memory. `None` if these backends would need stand-ins of their own, which
