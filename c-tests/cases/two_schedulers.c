@@ -111,10 +111,11 @@ TEST(first_goes_on_with_a_graph_that_another_has_allocated) {
 }
 
 TEST(first_goes_on_with_an_edited_graph_that_another_has_allocated) {
-    ggml_backend_t device = DISCRETE();
+    struct job job = round_trip();
+    job = job_of(job.x, output(times(2, job.y)), 30);
     new_sched();
-    struct job job = allocated(doubling(device, WIDTH));
-    ((float *)job.y->op_params)[0] = job.gain = 5;
+    allocated(job);
+    ((float *)job.y->op_params)[0] = 5;
     ggml_backend_sched_t first = set_aside();
     compute_on(first, allocated(job), 2);
     ggml_backend_sched_free(first);

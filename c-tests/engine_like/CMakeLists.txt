@@ -96,3 +96,4 @@ add_seed(write_into_pinned_memory 25005434 --with read-intermediates,callback-re
 add_seed(first_user_reports_a_twin 41000295 --with host-device --without tight-packing,stock-packing)
 add_seed(moved_result_costs_its_reader_a_copy 42010450 --with host-readers,reserve --without tight-packing,stock-packing)
 add_seed(device_without_a_queue_writes_its_pinned_memory 50012908)
+add_seed(copy_is_stale_within_its_split 51010233)

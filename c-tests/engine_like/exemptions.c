@@ -51,6 +51,20 @@ static bool reads_stale_copy(const struct client *client, const struct part *wri
     return false;
 }
 
+// Whether a later node of the split that has the part `write` reads a copy of `root`. Stock makes that ahead of the split.
+static bool split_reads_copy(const struct client *client, const struct part *write, const tensor *root) {
+    if (!client->sched || client->state != ALLOCATED) return false;
+    ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, write->t);
+    for (const struct part *part = write + 1; part < client->parts + client->n_parts; part++) {
+        if (part->t->op == GGML_OP_VIEW || part->t->op == GGML_OP_NONE) continue;
+        if (ggml_backend_sched_get_tensor_backend(client->sched, part->t) != backend) return false;
+        for (int s = 0; s < 2; s++) {
+            if (part->t->src[s] != part->sources[s] && root_of(part->sources[s]) == root) return true;
+        }
+    }
+    return false;
+}
+
 // Whether `view` is of an unflagged leaf that no kernel has read before it. Stock then places the two separately.
 static bool is_placed_before_root(const struct client *client, const tensor *view) {
     const tensor *root = view->view_src;
@@ -116,7 +130,7 @@ void note_spoilt_writes(const struct client *client) {
         engine.sizes_spoilt |= is_lost;
         engine.values_spoilt |= is_lost && is_drawn(CALLBACK_STOPS);
         bool is_stale = reads_stale_copy(client, part, part->t->view_src);
-        engine.sizes_spoilt |= is_stale;
+        engine.sizes_spoilt |= is_stale || split_reads_copy(client, part, part->t->view_src);
         // A write that the reader misses passes for one that was skipped, or hides that its input was overwritten.
         engine.values_spoilt |= is_stale && is_drawn(CALLBACK_STOPS);
         const tensor *root = part->t->view_src;
