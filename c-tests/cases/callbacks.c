@@ -159,6 +159,59 @@ TEST(eval_write_to_a_copy_outlasts_a_further_reader_of_its_weight) {
     CHECK_ALL(job.y, 70);
 }
 
+enum write_call { SET, SET_ASYNC, SET_N, MEMSET, COPY, COPY_ASYNC, COPY_N, N_WRITE_CALLS };
+
+struct clearing {
+    enum write_call call;
+    tensor *after, *target, *zeros;
+};
+
+static bool clear_target(tensor *t, bool ask, void *user_data) {
+    static const float zeros[WIDTH];
+    struct clearing *it = user_data;
+    if (ask) return t == it->after;
+    ggml_backend_t device = rig.devices[0];
+    const size_t start = 0, size = sizeof zeros;
+    switch (it->call) {
+    case SET: ggml_backend_tensor_set(it->target, zeros, 0, size); break;
+    case SET_ASYNC: ggml_backend_tensor_set_async(device, it->target, zeros, 0, size); break;
+    case SET_N: ggml_backend_tensor_set_n(&it->target, zeros, &start, &size, &start, 1); break;
+    case MEMSET: ggml_backend_tensor_memset(it->target, 0, 0, size); break;
+    case COPY: ggml_backend_tensor_copy(it->zeros, it->target); break;
+    case COPY_ASYNC: ggml_backend_tensor_copy_async(device, device, it->zeros, it->target); break;
+    default: ggml_backend_tensor_copy_n((const tensor *[]){it->zeros}, &it->target, 1);
+    }
+    return true;
+}
+
+// The device doubles x in place. Two splits later the callback clears x or 2x, and the split after that downloads 2x.
+static void clear_before_a_download(enum write_call call, bool clears_x, float expected) {
+    ggml_backend_t device = DISCRETE();
+    tensor *zeros = stored(device, WIDTH, 0), *state = stored(rig.cpu, WIDTH, 1);
+    new_sched();
+    tensor *x = on(device, input("x", WIDTH)), *twice = on(device, times(2, x));
+    tensor *between = output(on(device, times(1, output(on(rig.cpu, times(1, state))))));
+    tensor *y = output(on(rig.cpu, times(3, twice)));
+    struct clearing clearing = {call, between, clears_x ? x : twice, zeros};
+    ggml_backend_sched_set_eval_callback(rig.sched, clear_target, &clearing);
+    graph *g = GRAPH(twice, between, y);
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, g));
+    CHECK(twice->data == x->data);
+    compute(g, x);
+    CHECK_ALL(y, expected);
+    CHECK_ALL(x, 0);
+    rig_reopen();
+}
+
+TEST(eval_write_to_a_dead_input_spares_the_next_download) {
+    for (int call = 0; call < N_WRITE_CALLS; call++) clear_before_a_download(call, true, 6);
+}
+
+// Stock has made the download by then.
+FERRY_TEST(eval_write_to_a_result_reaches_the_next_download) {
+    for (int call = 0; call < N_WRITE_CALLS; call++) clear_before_a_download(call, false, 0);
+}
+
 // As llama.cpp does, reads the router's ids and uploads only the expert that they select.
 static bool upload_selected(ggml_backend_t backend, const tensor *source, tensor *copy, graph *split,
                             void *user_data UNUSED) {

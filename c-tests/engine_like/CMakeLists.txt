@@ -97,3 +97,4 @@ add_seed(first_user_reports_a_twin 41000295 --with host-device --without tight-p
 add_seed(moved_result_costs_its_reader_a_copy 42010450 --with host-readers,reserve --without tight-packing,stock-packing)
 add_seed(device_without_a_queue_writes_its_pinned_memory 50012908)
 add_seed(copy_is_stale_within_its_split 51010233)
+add_seed(callback_writes_under_a_download 51034465)

@@ -1,11 +1,10 @@
 //! Many transfers in one call. Each buffer type gets its share as one batch, if it takes batches.
 
 use super::by_driver::ByDriver;
-use super::{between, integrated};
+use super::{before_blocking, between, integrated};
 use crate::buffer::is_shared;
 use crate::ggml::watch::calls;
 use crate::ggml::{Buffer, Tensor, Transfer};
-use crate::queue::conflicts;
 
 /// Groups `items` into batches, keeping their order within each buffer type. Each comes with its first buffer.
 ///
@@ -28,7 +27,7 @@ pub fn run(singles: impl Iterator<Item = Transfer>) {
     let groups = batches(singles, |single| single.tensor());
     for &single in groups.iter().flat_map(|(_, group)| group) {
         single.rows().check(single.tensor(), single.direction());
-        conflicts::before_transfer(single);
+        before_blocking(single);
     }
     for (buffer, group) in groups {
         calls::batch(&group, || match ByDriver::to(group[0].tensor().storage(), None) {
@@ -52,8 +51,7 @@ pub fn copy(pairs: impl Iterator<Item = (Tensor, Tensor)>) {
     for (buffer, group) in batches(pairs.inspect(|&(from, to)| between::check_layouts(from, to)), |&(_, to)| to) {
         let may_batch = buffer.vtable().cpy_tensor_n.is_some() && !group.iter().any(|&(from, _)| is_shared(from));
         for &(from, to) in group.iter().filter(|_| may_batch) {
-            conflicts::before_read(|| from.span());
-            conflicts::before_write(|| to.span());
+            between::before_blocking(from, to);
         }
         if !(may_batch && buffer.try_copy_n(&group)) {
             group.into_iter().for_each(|(from, to)| between::run(from, to));

@@ -1,6 +1,6 @@
 //! Copies from one tensor to another of the same layout.
 
-use super::{peer, route};
+use super::{peer, prefetch, route};
 use crate::ggml::watch::calls;
 use crate::ggml::{Backend, Direction, Rows, Tensor, Transfer};
 use crate::queue::{self, conflicts, held, order, record, redirect};
@@ -17,10 +17,15 @@ pub fn run(from: Tensor, to: Tensor) {
     if from != to && !whole.is_empty() {
         whole.check(from, Direction::Get);
         whole.check(to, Direction::Set);
-        conflicts::before_read(|| from.span());
-        conflicts::before_write(|| to.span());
+        before_blocking(from, to);
         run_at_once(from, to, &mut Vec::new());
     }
+}
+
+pub(super) fn before_blocking(from: Tensor, to: Tensor) {
+    prefetch::before_write(to);
+    conflicts::before_read(|| from.span());
+    conflicts::before_write(|| to.span());
 }
 
 /// Copies between allocated tensors, and waits for no pending work. Between devices that cannot reach each other, the
@@ -62,6 +67,7 @@ pub fn enqueue(source: Backend, target: Backend, from: Tensor, to: Tensor) {
     if from == to {
         return;
     }
+    prefetch::before_write(to);
     let spans = || (from.span(), to.span());
     held::before_queueing(&[source, target], spans);
     redirect::rejoin(source);

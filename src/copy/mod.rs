@@ -13,6 +13,7 @@ mod evict;
 mod integrated;
 pub mod mapped;
 pub mod peer;
+pub mod prefetch;
 mod read_timer;
 mod ring;
 pub mod route;
@@ -28,9 +29,27 @@ use crate::queue::{self, conflicts, held, record, redirect};
 /// Returns when the transfer is complete.
 pub fn run(transfer: Transfer) {
     if !transfer.rows().is_empty() {
-        conflicts::before_transfer(transfer);
+        before_blocking(transfer);
         evict::run(transfer);
     }
+}
+
+fn before_blocking(transfer: Transfer) {
+    transfer.is_set().then(|| prefetch::before_write(transfer.tensor()));
+    conflicts::before_transfer(transfer);
+}
+
+/// All of a tensor's bytes.
+pub fn read(tensor: Tensor) -> Vec<u8> {
+    let mut bytes = vec![0; tensor.nbytes()];
+    // SAFETY: `bytes` has the tensor's size, and the transfer is complete when `run` returns.
+    run(unsafe { Transfer::new(Direction::Get, tensor, bytes.as_mut_ptr(), Rows::one(0, bytes.len())) });
+    bytes
+}
+
+pub fn write(tensor: Tensor, bytes: &[u8]) {
+    // SAFETY: the transfer is within `bytes`, and is complete when `run` returns.
+    run(unsafe { Transfer::new(Direction::Set, tensor, bytes.as_ptr(), Rows::one(0, bytes.len())) });
 }
 
 /// Puts the transfer in the order of `backend`'s work, by queueing it there or by waiting for that work.
@@ -38,6 +57,7 @@ pub fn enqueue(backend: Backend, transfer: Transfer) {
     if transfer.rows().is_empty() {
         return transfer.rows().check(transfer.tensor(), transfer.direction());
     }
+    transfer.is_set().then(|| prefetch::before_write(transfer.tensor()));
     if held::takes(backend, transfer) {
         return;
     }
@@ -69,6 +89,7 @@ pub fn memset(tensor: Tensor, value: u8, offset: usize, size: usize) {
     }
     let (buffer, rows) = (tensor.required_storage(), Rows::one(offset, size));
     rows.check(tensor, Direction::Set);
+    prefetch::before_write(tensor);
     conflicts::before_write(|| rows.span_in(tensor));
     calls::write("tensor_memset", tensor, rows, || {
         if !buffer.try_memset(tensor, value, offset, size) {

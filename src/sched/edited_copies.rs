@@ -4,7 +4,7 @@
 //! source's root or for a further reader of a weight. It leaves that out if the callback has changed the copy. The callback
 //! may do so through a pointer, so only the bytes can tell.
 
-use crate::ggml::{Direction, Rows, Tensor, Transfer};
+use crate::ggml::Tensor;
 use crate::plan::graph::TensorId;
 use crate::plan::routing::{CopyId, Routing};
 use rustc_hash::FxHashMap;
@@ -67,10 +67,7 @@ impl EditedCopies {
 }
 
 fn hash(tensor: Tensor) -> u64 {
-    let mut bytes = vec![0; tensor.nbytes()];
-    // SAFETY: `bytes` has the tensor's size, and the transfer is complete when `run` returns.
-    crate::copy::run(unsafe { Transfer::new(Direction::Get, tensor, bytes.as_mut_ptr(), Rows::one(0, bytes.len())) });
     let mut hasher = DefaultHasher::new();
-    hasher.write(&bytes);
+    hasher.write(&crate::copy::read(tensor));
     hasher.finish()
 }

@@ -1,7 +1,7 @@
 //! Computing a split under the eval callback, which may read and edit any tensor.
 
 use super::run::Runner;
-use crate::copy::between;
+use crate::copy::{self, between, prefetch};
 use crate::ggml::{Backend, Tensor, watch};
 use crate::plan::split::SplitId;
 use crate::plan::submit::Outcome;
@@ -9,8 +9,25 @@ use crate::queue::{self, Queue};
 use std::cell::Cell;
 
 impl Runner<'_> {
-    /// Computes up to each node that the callback asks to see, and shows it.
     pub fn compute_under_callback(&self, split: SplitId, backend: Backend) -> Outcome {
+        // The submission's own plan has no early download.
+        let routing = &self.allocated.arranged.routed.routing;
+        let next = routing.traffic.get(split.index() + 1).map_or(&[][..], |next| &routing.copies[next.inbound.clone()]);
+        let sources = next.iter().filter(|copy| copy.early).map(|copy| self.prepared.tensors[copy.from]);
+        let (outcome, prefetches) = prefetch::during(sources, || self.compute_in_batches(split, backend));
+        self.prefetches.replace(prefetches);
+        outcome
+    }
+
+    /// Makes a download from bytes that were fetched during the split before. False if there are none.
+    pub fn copy_prefetched(&self, from: Tensor, to: Tensor) -> bool {
+        let prefetches = self.prefetches.borrow();
+        let bytes = prefetches.iter().find(|it| it.source == from).and_then(|it| it.bytes.as_ref());
+        bytes.map(|bytes| copy::write(to, bytes)).is_some()
+    }
+
+    /// Computes up to each node that the callback asks to see, and shows it.
+    fn compute_in_batches(&self, split: SplitId, backend: Backend) -> Outcome {
         // On stock, the split's copies are complete when the callback is first asked.
         self.waiter.backends.queues().for_each(Queue::drain);
         self.edited_copies.take_hashes(&self.prepared.tensors);

@@ -6,6 +6,7 @@ use super::edited_copies::EditedCopies;
 use super::prepared::Prepared;
 use super::waiter::Waiter;
 use crate::alloc::workspace::Chunk;
+use crate::copy::prefetch::Prefetch;
 use crate::copy::{mapped, route};
 use crate::ggml::family::Pinning;
 use crate::ggml::raw::{STATUS_SUCCESS, Status};
@@ -32,6 +33,8 @@ pub struct Runner<'a> {
     /// The graph has not been searched for edits, so its backends get no uid to trust.
     pub may_be_edited: bool,
     pub edited_copies: EditedCopies,
+    /// Those of the last split, if it ran under the eval callback.
+    pub prefetches: RefCell<Vec<Prefetch>>,
     pub status: Cell<Status>,
 }
 
@@ -134,6 +137,9 @@ impl Runner<'_> {
 
     fn copy(&self, id: CopyId, route: Route) -> bool {
         let ((from, to), copy) = (self.ends(id), &self.routing().copies[id]);
+        if self.copy_prefetched(from, to) {
+            return true;
+        }
         if let Route::Upload(queue) | Route::Download(queue) = route
             && self.waiter.backends.members[queue].family.queues_only_activations
         {
@@ -178,6 +184,7 @@ impl Runner<'_> {
         if self.callbacks.eval.get().is_some() {
             return self.compute_under_callback(split, backend);
         }
+        self.prefetches.borrow_mut().clear();
         let compute = |graph: ggml::Graph| {
             self.may_be_edited.then(|| graph.set_uid(0));
             backend.compute(graph)

@@ -27,7 +27,7 @@ use crate::plan::submit::{Queues, Submission};
 use crate::queue::{self, Queue};
 use crate::{error, fatal, memcpy};
 use scopeguard::ScopeGuard;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// Each upload queue and the backend that it serves take two of the backends.
@@ -277,6 +277,7 @@ impl Scheduler {
             slot_index: index,
             may_be_edited,
             edited_copies: EditedCopies::default(),
+            prefetches: RefCell::default(),
             status: Cell::new(STATUS_SUCCESS),
         };
         watch::calls::inputs(runner.graph().inputs().map(|id| prepared.tensors[id]));
