@@ -133,6 +133,72 @@ FERRY_TEST(new_output_moves_the_graph_to_the_second) {
     ggml_backend_sched_free(first);
 }
 
+// 2x on the device. Stock's allocator aborts on a shorter graph: its hash table has no room for another scheduler's copy.
+static tensor *doubled(ggml_backend_t device, tensor *x) {
+    return on(device, ggml_mul(rig.ctx, on(device, ggml_mul(rig.ctx, x, weight(device, 1))), weight(device, 2)));
+}
+
+TEST(first_goes_on_when_a_result_that_lasts_has_become_an_output) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    tensor *x = input("x", WIDTH), *twice = doubled(device, x);
+    struct job job = allocated(job_of(x, output(on(device, ggml_cont(rig.ctx, twice))), 2));
+    ggml_backend_sched_t first = set_aside();
+    output(twice);
+    allocated(job);
+    compute_on(first, job, 3);
+    CHECK_ALL(twice, 6);
+    ggml_backend_sched_free(first);
+}
+
+// Returns the first scheduler, which has allocated a y of one element. The rig's has allocated the graph since y grew.
+static ggml_backend_sched_t grown_after_allocation(struct job *job, int64_t length) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    tensor *x = input("x", WIDTH), *head = ggml_view_1d(rig.ctx, doubled(device, x), 1, 0);
+    tensor *y = output(on(device, ggml_repeat(rig.ctx, head, vector(1))));
+    *job = allocated(job_of(x, y, 2));
+    y->ne[0] = length;
+    y->nb[1] = y->nb[2] = y->nb[3] = (size_t)length * sizeof(float);
+    ggml_backend_sched_t first = set_aside();
+    on(device, y);
+    allocated(*job);
+    return first;
+}
+
+TEST(first_goes_on_when_a_result_has_grown_into_free_bytes) {
+    struct job job;
+    ggml_backend_sched_t first = grown_after_allocation(&job, 2);
+    compute_on(first, job, 3);
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(result_that_has_outgrown_its_place_moves_the_graph_to_the_second) {
+    struct job job;
+    ggml_backend_sched_t first = grown_after_allocation(&job, 64 * WIDTH);
+    CHECK(compute_bytes() >= ggml_nbytes(job.y));
+    compute_on(rig.sched, job, 3);
+    ggml_backend_sched_free(first);
+}
+
+// Stock loses the write.
+FERRY_TEST(both_compute_a_graph_that_is_written_back) {
+    ggml_backend_t device = DISCRETE();
+    tensor *state = stored(device, WIDTH, 0);
+    new_sched();
+    tensor *x = input("x", WIDTH), *sum = on(rig.cpu, ggml_add_inplace(rig.ctx, state, on(device, times(2, x))));
+    struct job job = allocated(job_of(x, sum, 1));
+    ggml_backend_sched_t both[] = {set_aside(), NULL};
+    both[1] = rig.sched;
+    allocated(job);
+    for (int turn = 0; turn < 4; turn++) {
+        fill(x, 1);
+        CHECK_EQ(ggml_backend_sched_graph_compute(both[turn % 2], job.g), GGML_STATUS_SUCCESS);
+        CHECK_ALL(state, 2 * (turn + 1));
+    }
+    ggml_backend_sched_free(both[0]);
+}
+
 // Stock's second scheduler never makes the copies.
 FERRY_TEST(both_compute_a_graph_in_turn) {
     struct job job = round_trip();
@@ -154,6 +220,21 @@ FERRY_TEST(second_goes_on_when_the_first_takes_other_graphs) {
         CHECK_ALL(job.y, 30);
         CHECK_ALL(other.y, 12);
     }
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(first_takes_its_buffers_back_when_it_can_get_no_others) {
+    struct job job = round_trip(), other = round_trip();
+    ggml_backend_sched_t first = allocated_by_both(job);
+    size_t held = mock_stats(rig.devices[0])->live_bytes;
+    ggml_backend_sched_reset(first);
+    mock.fail_allocation = mock.calls[MOCK_ALLOC_BUFFER] + 1;
+    CHECK(ggml_backend_sched_alloc_graph(first, other.g));
+    CHECK(mock_stats(rig.devices[0])->live_bytes < held);
+    compute_on(first, other, 2);
+    CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, job.g), GGML_STATUS_FAILED);
+    ggml_backend_sched_reset(rig.sched);
+    compute_on(rig.sched, allocated(job), 3);
     ggml_backend_sched_free(first);
 }
 

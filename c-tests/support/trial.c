@@ -144,8 +144,7 @@ static void run_scheduled(struct trial trial, uint64_t seed, struct results *res
         if (take_turns) swap_sched(&other);
         if (round == 1 && trial.changes_hands && reads_a_copy(built.g)) {
             take_turns = allocate_on_another(&other, &built);
-            // A graph that is written back goes to the second for good.
-            CHECK(take_turns || trial.writes_through_views);
+            CHECK(take_turns);
         }
         if (round == 0 || trial.rebuilds) {
             built = build(trial, seed, round, &model);

@@ -55,30 +55,16 @@ impl Chunk {
 /// Tensors of old graphs still point at buffers that were replaced since. Their headers stay allocated, so that such
 /// a pointer is always recognised and never mistaken for a new buffer of the caller's.
 #[derive(Default)]
-pub struct Owned(BufferSet);
-
-/// A live view of an [`Owned`], for other threads too.
-#[derive(Clone, Default)]
-pub struct BufferSet(Arc<RwLock<FxHashSet<Buffer>>>);
-
-impl BufferSet {
-    pub fn contains(&self, buffer: Buffer) -> bool {
-        self.0.read().contains(&buffer)
-    }
-}
+pub struct Owned(RwLock<FxHashSet<Buffer>>);
 
 impl Owned {
     pub fn contains(&self, buffer: Buffer) -> bool {
-        self.0.contains(buffer)
-    }
-
-    pub fn view(&self) -> BufferSet {
-        self.0.clone()
+        self.0.read().contains(&buffer)
     }
 
     /// Takes over the header of a buffer that tensors of the caller's have been pointed into.
     pub fn insert(&self, buffer: Buffer) {
-        self.0.0.write().insert(buffer);
+        self.0.write().insert(buffer);
     }
 
     fn allocate(&self, buft: BufferType, bytes: u64) -> Result<Chunk, Error> {
@@ -99,7 +85,7 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        let buffers = std::mem::take(&mut *self.0.0.write());
+        let buffers = std::mem::take(self.0.get_mut());
         // SAFETY: the buffers are ours, and their tensors' life ends with the allocator's.
         buffers.into_iter().for_each(|buffer| unsafe { crate::buffer::free(buffer) });
     }

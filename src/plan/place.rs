@@ -121,8 +121,8 @@ pub fn memory_of(graph: &Graph, devices: &Devices, placement: &Placement, tensor
     devices.given_memory(graph.tensors[root].storage).unwrap_or_else(|| devices.memory(placement[root].backend))
 }
 
-/// Whether the backend's kernels reach a tensor in the scheduler's pinned buffer, which it may not accept. That lacks
-/// the padding that they read past the end of a quantized tensor.
+/// Whether the backend's kernels reach a tensor in the pinned buffer of the scheduler or its lender, which it may not
+/// accept. That lacks the padding that they read past the end of a quantized tensor.
 pub fn reaches_pinned(
     graph: &Graph,
     devices: &Devices,
@@ -130,9 +130,10 @@ pub fn reaches_pinned(
     backend: BackendId,
     tensor: TensorId,
 ) -> bool {
+    let is_lent = graph.storage(tensor).is_borrowed() && !graph.wishes.lent_splits.is_empty();
     devices.backends[backend].can_be_forced_in_place
         && memory_of(graph, devices, placement, tensor).kind == devices.ring.kind
-        && graph.storage(tensor) == Storage::Unallocated
+        && (graph.storage(tensor) == Storage::Unallocated || is_lent)
         && !graph.shape(tensor).quantized
 }
 

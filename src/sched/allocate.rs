@@ -89,6 +89,7 @@ impl Scheduler {
                     self.start_sharing(&sharing);
                     sharing = Sharing::Shared { for_good: true };
                 }
+                Err(_) if self.planner.borrow().recall_a_loan() => {}
                 Err(failure) => return Err(failure),
             }
         }

@@ -108,7 +108,7 @@ pub struct Planner {
     /// What the last graph to be placed was taken from.
     taken: Taken,
     /// That of the last graph to be placed, if it is borrowed.
-    loan: Option<Arc<Loan>>,
+    pub loan: Option<Arc<Loan>>,
     lenders: Vec<Lender>,
 }
 

@@ -8,7 +8,7 @@
 use super::backends::Backends;
 use super::loan::{Loan, Terms, Witness};
 use crate::alloc::Error;
-use crate::alloc::workspace::{BufferSet, Owned};
+use crate::alloc::workspace::Owned;
 use crate::ggml::raw::MAX_SRC;
 use crate::ggml::{self, Buffer, Numbering, Tensor, TensorPool, engine};
 use crate::os::fork::Lock;
@@ -37,10 +37,10 @@ impl Edit {
     }
 }
 
-/// The edits to the caller's nodes. A node that has a twin is left alone.
+/// The edits to the caller's nodes. Only a twin is pointed at its scratch.
 pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
-    let twinned: FxHashSet<_> =
-        routing.traffic.iter().flat_map(|traffic| &traffic.twins).map(|&(node, _)| node).collect();
+    let twins = routing.traffic.iter().flat_map(|traffic| &traffic.twins);
+    let scratches: FxHashSet<_> = twins.map(|&(_, twin)| routing.holder(graph, twin).0).collect();
     let mut node = 0;
     let edges = graph.sources.iter().zip(&routing.operands).enumerate();
     let edit = |(edge, (source, &stand_in)): (usize, (&Source, _))| {
@@ -50,9 +50,8 @@ pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
         Edit { node: TensorId::new(node), slot: source.slot, source: source.tensor, stand_in }
     };
     edges
-        .filter(|(_, (source, operand))| source.tensor != **operand)
+        .filter(|(_, (source, operand))| source.tensor != **operand && !scratches.contains(operand))
         .map(edit)
-        .filter(|edit| !twinned.contains(&edit.node))
         .collect()
 }
 
@@ -71,7 +70,6 @@ pub struct Rewriter {
     notes: Notes,
     older_notes: Notes,
     /// The scheduler's compute buffers.
-    buffers: BufferSet,
     owned: Weak<Owned>,
     /// Some of its edits have been undone for a graph that was handed in since the last were made.
     pub was_overruled: bool,
@@ -132,8 +130,7 @@ fn set_source(node: Tensor, slot: u8, source: Tensor) {
 impl Rewriter {
     /// Other schedulers take this lock, so its owner must not hold it while calling [`owners_of`].
     pub fn shared(owned: &Arc<Owned>) -> Arc<Mutex<Self>> {
-        let (buffers, owned) = (owned.view(), Arc::downgrade(owned));
-        let rewriter = Arc::new(Mutex::new(Self { buffers, owned, ..Self::default() }));
+        let rewriter = Arc::new(Mutex::new(Self { owned: Arc::downgrade(owned), ..Self::default() }));
         let mut all = rewriters();
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&rewriter));
@@ -165,6 +162,11 @@ impl Rewriter {
     pub fn has_left(&self, stand_ins: &[Tensor]) -> bool {
         let mut pools = self.lent_pools.iter().filter(|(_, loan)| loan.strong_count() > 0);
         pools.any(|(pool, _)| stand_ins.iter().any(|&stand_in| pool.contains(stand_in)))
+    }
+
+    /// The loans that keep what the scheduler has left to them.
+    pub fn loans_left(&self) -> Vec<Arc<Loan>> {
+        self.lent_pools.iter().filter_map(|(_, loan)| loan.upgrade()).collect()
     }
 
     /// Ends the loan of the last graph. If that `needs` the stand-ins it keeps them, and is returned.
@@ -245,8 +247,9 @@ impl Rewriter {
     /// Returns tensors that were scheduled before to the state in which they were built: backends judge a node by
     /// its sources' buffers, and those are about to change.
     pub fn reclaim(&self, tensors: &[Tensor]) -> Result<(), Error> {
+        let owned = self.owned();
         for &tensor in tensors {
-            if tensor.buffer().is_some_and(|buffer| self.buffers.contains(buffer)) {
+            if tensor.buffer().zip(owned.as_ref()).is_some_and(|(buffer, owned)| owned.contains(buffer)) {
                 tensor.deallocate();
             }
             let sources = (0..).zip(tensor.sources()).filter_map(|(slot, source)| Some((slot, source?)));

@@ -117,8 +117,12 @@ impl Scheduler {
             }
         }
         let Some(allocated) = self.allocated.borrow().clone() else { return STATUS_SUCCESS };
-        if self.planner.borrow().has_lost(&allocated.arranged.routed) {
-            error!("the allocated graph has since gone to another scheduler: reset this one, and allocate it again");
+        let loan = self.planner.borrow().loan.clone();
+        let is_recalled = loan.as_ref().map(|loan| loan.is_recalled.read_recursive());
+        if is_recalled.as_deref() == Some(&true) || self.planner.borrow().has_lost(&allocated.arranged.routed) {
+            error!(
+                "the allocated graph or its memory has gone to another scheduler: reset this one, and allocate it again"
+            );
             return STATUS_FAILED;
         }
         self.recover();

@@ -45,8 +45,8 @@ impl Planner {
         self.rewriter.lock().terms = Terms::new(cut, backends, &self.numbering.tensors);
     }
 
-    /// Routes a graph as it lies in the lender's memory. `None` if these backends would need stand-ins of their own, which
-    /// the lender could not follow.
+    /// Routes a graph as it lies in the lender's memory. `None` if these backends would have to edit it, which the lender
+    /// could not follow.
     pub(super) fn borrow(
         &mut self,
         lender: &Arc<Mutex<Rewriter>>,
@@ -56,7 +56,7 @@ impl Planner {
     ) -> Option<Rc<Entry>> {
         let wishes = lender.lock().terms.as_ref()?.wishes(graph, &self.numbering, backends)?;
         let graph = Graph { wishes, ..graph.clone() };
-        let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.routing.stand_ins.is_empty())?;
+        let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.edits.is_empty())?;
         self.loan = Some(lender.lock().lend()?);
         self.remember(lender).has_lent = true;
         Some(entry)
@@ -69,6 +69,12 @@ impl Planner {
             self.lenders.len() - 1
         });
         &mut self.lenders[at]
+    }
+
+    /// Frees buffers that were left to a borrower, as stock would have at the next graph. False if there are none.
+    pub fn recall_a_loan(&self) -> bool {
+        let loans = self.rewriter.lock().loans_left();
+        loans.iter().any(|loan| loan.recall())
     }
 
     /// Gives the graph back to any other scheduler that had it.
