@@ -98,3 +98,5 @@ add_seed(moved_result_costs_its_reader_a_copy 42010450 --with host-readers,reser
 add_seed(device_without_a_queue_writes_its_pinned_memory 50012908)
 add_seed(copy_is_stale_within_its_split 51010233)
 add_seed(callback_writes_under_a_download 51034465)
+add_seed(callback_writes_a_stale_copy 60048839)
+add_seed(input_is_reassigned_where_it_lies 60060607)

@@ -14,6 +14,7 @@ struct part {
     tensor *sources[2];
     int viewed;  // the part that this is a view of, or -1
     int place;
+    ggml_backend_t backend;  // before the graph was allocated again
     int asked_in;  // the last of the client's computes in which the eval callback was asked about it
 };
 

@@ -17,11 +17,23 @@ static bool writes_a_copy(const struct part *part) {
 // A window keeps only outputs. Where stock has spoilt a graph, Ferry runs another, and lays it out otherwise.
 bool reads_intermediates(void) { return is_drawn(READ_INTERMEDIATES) && !is_drawn(WINDOW) && !engine.sizes_spoilt; }
 
+// Whether `t` is a copy of the bytes that the part `write` changes, and was made before that.
+static bool is_outdated_by(const struct client *client, const struct part *write, const tensor *t) {
+    for (const struct part *before = client->parts; before <= write && writes_through_view(write->t); before++) {
+        for (int s = 0; s < 2; s++) {
+            tensor *source = before->sources[s];
+            if (before->t->src[s] == t && source != t && root_of(source) == write->t->view_src) return true;
+        }
+    }
+    return false;
+}
+
 // Stock makes some copies a split early. That decides what is read where the callback's write to `t` lands on such a
 // copy, on an output, or on bytes that a backend writes which should not reach them.
 void note_callback_write(const struct client *client, const struct part *writer, tensor *t) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
         engine.values_spoilt |= writes_a_copy(part) && part->t->view_src == root_of(t);
+        engine.values_spoilt |= writer && part <= writer && is_outdated_by(client, part, t);
         bool is_finished_output = part->t->flags & GGML_TENSOR_FLAG_OUTPUT && writer && part < writer;
         engine.values_spoilt |= is_finished_output && part->t != root_of(t) && overlap(part->t, t);
         for (int s = 0; s < 2 && writer && part > writer; s++) {

@@ -22,7 +22,7 @@ static tensor *keep(struct client *client, tensor *t) {
     CHECK(client->n_parts < MAX_TENSORS);
     int viewed = t->view_src ? index_of(client, t->src[t->op == GGML_OP_CPY]) : -1;
     ggml_format_name(t, "%c%d", "tu"[client - engine.clients], client->n_parts);
-    client->parts[client->n_parts++] = (struct part){t, {t->src[0], t->src[1]}, viewed, NOWHERE, 0};
+    client->parts[client->n_parts++] = (struct part){t, {t->src[0], t->src[1]}, viewed, NOWHERE, NULL, 0};
     // Stock cannot place a leaf that has neither the input flag nor a reader.
     if (t->op != GGML_OP_NONE || (t->flags & GGML_TENSOR_FLAG_INPUT)) ggml_build_forward_expand(client->g, t);
     return t;

@@ -113,7 +113,7 @@ static void allocate_again(struct client *client, bool clears) {
     performed(ALLOCATE_AGAIN);
     // Stock keeps addresses that were for the order and the backends before.
     engine.values_spoilt |= !clears && is_drawn(REORDERING);
-    engine.sizes_spoilt |= !clears && (is_drawn(REORDERING) || is_drawn(ASSIGN));
+    engine.sizes_spoilt |= !clears && is_drawn(REORDERING);
     list("client %td: reset%s", client - engine.clients,
          clears ? ", and restore each source and clear each address" : "");
     drop_graph(client);
@@ -121,12 +121,19 @@ static void allocate_again(struct client *client, bool clears) {
     for (int i = 0; i < MAX_RECIPE_NODES; i++) client->values[i].freshness = UNWRITTEN;
     client->state = ALLOCATED;
     if (engine.run->is_reference) return;
+    struct part *const end = client->parts + client->n_parts;
+    for (struct part *part = client->parts; client->sched && part < end; part++) {
+        part->backend = ggml_backend_sched_get_tensor_backend(client->sched, part->t);
+    }
     if (client->sched) ggml_backend_sched_reset(client->sched);
-    for (const struct part *part = client->parts; clears && part < client->parts + client->n_parts; part++) {
+    for (const struct part *part = client->parts; clears && part < end; part++) {
         part->t->data = NULL, part->t->buffer = NULL;
         memcpy(part->t->src, part->sources, sizeof part->sources);
     }
     allocate(client);
+    for (const struct part *part = client->parts; client->sched && !clears && part < end; part++) {
+        engine.sizes_spoilt |= part->backend != ggml_backend_sched_get_tensor_backend(client->sched, part->t);
+    }
 }
 
 static void write_inputs(struct client *client, const struct step *step) {
