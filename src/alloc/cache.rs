@@ -36,9 +36,9 @@ impl<T: Keyed> Cache<T> {
         self.find(|entry| accept(entry) && entry.graph().wishes == *wishes && snapshot.matches(entry.graph()))
     }
 
-    /// The latest graph with as many nodes as the one that `snapshot` looks at.
-    pub fn similar(&self, snapshot: &Snapshot<impl Buffers>) -> Option<&Graph> {
-        self.0.iter().map(|entry| entry.graph()).find(|graph| graph.n_nodes == snapshot.numbering.n_nodes)
+    /// The latest entry whose graph has this many nodes.
+    pub fn similar(&self, n_nodes: usize) -> Option<&T> {
+        self.0.iter().map(|entry| &**entry).find(|entry| entry.graph().n_nodes == n_nodes)
     }
 
     pub fn find(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<Rc<T>> {

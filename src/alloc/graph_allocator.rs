@@ -134,7 +134,7 @@ impl GraphAllocator {
         if let Some(entry) = cache.recognise(&mut snapshot, &wished, |entry| entry.arenas == arenas) {
             return entry;
         }
-        let graph = snapshot.read(cache.similar(&snapshot), wishes);
+        let graph = snapshot.read(cache.similar(snapshot.numbering.n_nodes).map(Keyed::graph), wishes);
         cache.find(|entry| entry.arenas == arenas && entry.graph == graph).unwrap_or_else(|| {
             let (homes, schedule) = (arena_by_tensor(&graph, &arenas), Schedule::unchanged(&graph));
             let mut routing = Routing::direct(&graph, |id| homes[id]);

@@ -87,6 +87,11 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
         let mut shapes = Shapes { successors: vec![None; like.shapes.len()], ..Shapes::default() };
         while let Some(&tensor) = self.numbering.tensors.get(graph.tensors.len()) {
             let id = TensorId::new(graph.tensors.len());
+            self.numbering
+                .tensors
+                .get(id.index() + Tensor::PREFETCH_AHEAD)
+                .into_iter()
+                .for_each(|next| next.prefetch());
             let earlier = like.tensors.get(id.index());
             let first_source = graph.sources.len() as u32;
             let mut slots = if graph.is_node(id) { tensor.peek(source_slots) } else { 0 };

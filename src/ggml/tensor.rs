@@ -12,6 +12,9 @@ use std::fmt;
 handle!(Tensor, RawTensor);
 
 impl Tensor {
+    /// Between two graphs the tensors leave the processor's caches, and fetching them is most of the time of a pass.
+    pub const PREFETCH_AHEAD: usize = 8;
+
     /// Reads fields. `read` must not call out of Ferry.
     #[inline]
     pub fn peek<T>(self, read: impl FnOnce(&RawTensor) -> T) -> T {

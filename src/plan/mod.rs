@@ -67,6 +67,7 @@ pub mod packing;
 pub mod place;
 pub mod ranges;
 pub mod reserve;
+pub mod resize;
 pub mod routing;
 mod search;
 pub mod share;

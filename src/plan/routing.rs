@@ -113,7 +113,7 @@ pub struct Traffic {
     pub twins: Vec<(TensorId, TensorId)>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Routing {
     pub placement: Placement,
     /// By tensor and stand-in: the arena of each that needs bytes.

@@ -38,9 +38,7 @@ const FACTORS: [u64; WORDS] = {
 /// A hash of which bytes the tensors name, and what they compute from which tensors. That of a list is the sum of those
 /// of its parts.
 pub fn fingerprint(tensors: impl Iterator<Item = Tensor> + Clone) -> u64 {
-    /// Between two tokens the tensors leave the processor's caches, and fetching them is most of the time.
-    const AHEAD: usize = 8;
-    let mut ahead = tensors.clone().skip(AHEAD);
+    let mut ahead = tensors.clone().skip(Tensor::PREFETCH_AHEAD);
     let pair = |low: i32, high: i32| u64::from(low as u32) | u64::from(high as u32) << 32;
     let of_one = |tensor: Tensor| {
         ahead.next().into_iter().for_each(Tensor::prefetch);

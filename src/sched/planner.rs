@@ -18,6 +18,7 @@ use crate::ggml::{self, Buffer, Buffers, Numbering, Snapshot, Tensor, llama};
 use crate::plan::devices::BackendId;
 use crate::plan::graph::{Graph, Storage, TensorId, Wishes};
 use crate::plan::outline::Kinds;
+use crate::plan::resize::{Answers, Recorder};
 use crate::plan::routing::Routing;
 use crate::plan::split::SplitId;
 use crate::plan::{self, Schedule};
@@ -43,6 +44,7 @@ pub struct Routed {
 pub struct Entry {
     pub routed: Rc<Routed>,
     in_place: Choice,
+    answers: Rc<Answers>,
     arranged: RefCell<Option<LastArranged>>,
 }
 
@@ -178,7 +180,7 @@ impl Planner {
         if let Some(routed) = self.cache.recognise(&mut snapshot, &wished, |entry| entry.in_place == in_place) {
             return Ok(routed);
         }
-        let mut read = snapshot.read(self.cache.similar(&snapshot), wishes);
+        let mut read = snapshot.read(self.cache.similar(snapshot.numbering.n_nodes).map(Keyed::graph), wishes);
         let (leftovers, n_listed) = (snapshot.leftovers, self.numbering.n_listed());
         let owners = rewrite::owners_of(&self.numbering.tensors[n_listed..]);
         if let [owner] = &owners[..] {
@@ -211,11 +213,22 @@ impl Planner {
             return Ok(routed);
         }
         let tensors = &self.numbering.tensors;
-        let routing = plan::route(&graph, &backends.devices, in_place, &backends.oracle(tensors));
-        let routing = routing.map_err(|unsupported| Error::Unsupported(tensors[unsupported.0]))?;
-        let (edits, kinds) = (rewrite::edits(&graph, &routing), Kinds::new(&graph, &backends.devices, &routing));
-        let routed = Routed { edits, has_offers: routing.has_offers(), kinds, graph, routing };
-        Ok(self.cache.insert(Entry { routed: Rc::new(routed), in_place, arranged: RefCell::default() }))
+        let oracle = backends.oracle(tensors);
+        let holds = |Entry { routed, answers, in_place: was_in_place, .. }: &&Entry| {
+            *was_in_place == in_place && answers.hold_for(&graph, (&routed.graph, &routed.routing), &oracle)
+        };
+        let (routed, answers) = if let Some(earlier) = self.cache.similar(graph.n_nodes).filter(holds) {
+            let Routed { routing, edits, has_offers, kinds, .. } = &*earlier.routed;
+            let (routing, edits, kinds) = (routing.clone(), edits.clone(), kinds.clone());
+            (Routed { graph, routing, edits, has_offers: *has_offers, kinds }, earlier.answers.clone())
+        } else {
+            let recorder = Recorder::new(&oracle);
+            let routing = plan::route(&graph, &backends.devices, in_place, &recorder);
+            let routing = routing.map_err(|unsupported| Error::Unsupported(tensors[unsupported.0]))?;
+            let (edits, kinds) = (rewrite::edits(&graph, &routing), Kinds::new(&graph, &backends.devices, &routing));
+            (Routed { edits, has_offers: routing.has_offers(), kinds, graph, routing }, Rc::new(recorder.finish()))
+        };
+        Ok(self.cache.insert(Entry { routed: Rc::new(routed), in_place, answers, arranged: RefCell::default() }))
     }
 
     /// Rewrites the graph that was just routed, and lets each backend optimize its splits. That happens for a cached

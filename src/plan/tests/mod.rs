@@ -11,6 +11,7 @@ mod graphs;
 mod machine;
 mod model;
 mod packing;
+mod resized;
 mod rig;
 mod rng;
 mod runs;

@@ -24,9 +24,10 @@ use crate::plan::submit::{Program, Submission};
 use crate::plan::{Plan, Schedule, route, share};
 use std::rc::Rc;
 
-struct Answers<'a>(&'a Rig, &'a Graph);
+/// What a rig's backends say of a graph's nodes.
+pub struct Backends<'a>(pub &'a Rig, pub &'a Graph);
 
-impl Oracle for Answers<'_> {
+impl Oracle for Backends<'_> {
     fn supports(&self, backend: BackendId, tensor: TensorId) -> bool {
         let is_cpu = backend.index() + 1 == self.0.members.len();
         is_cpu || Kernel::of(self.1.shape(tensor)).refused_by >> self.0.members[backend].identity & 1 == 0
@@ -99,7 +100,7 @@ impl Model {
     /// Plans a graph, and makes the buffers that it needs.
     fn provide(&mut self, built: &Built, intent: Intent) -> (Rc<Case>, Rc<MemoryMap>) {
         let (graph, Recorder { rig, devices, rng, .. }) = (&built.graph, &self.machine);
-        let routing = route(graph, devices, rig.in_place, &Answers(rig, graph)).expect("the CPU supports every op");
+        let routing = route(graph, devices, rig.in_place, &Backends(rig, graph)).expect("the CPU supports every op");
         let schedule = if rig.optimizes {
             random_schedule(&mut rng.borrow_mut(), graph, &routing)
         } else {
