@@ -151,34 +151,81 @@ TEST(first_goes_on_when_a_result_that_lasts_has_become_an_output) {
     ggml_backend_sched_free(first);
 }
 
-// Returns the first scheduler, which has allocated a y of one element. The rig's has allocated the graph since y grew.
-static ggml_backend_sched_t grown_after_allocation(struct job *job, int64_t length) {
-    ggml_backend_t device = DISCRETE();
+static void resize(tensor *t, int64_t length) {
+    t->ne[0] = length;
+    t->nb[1] = t->nb[2] = t->nb[3] = (size_t)length * sizeof(float);
+}
+
+// Returns the first scheduler, which has allocated y = 2x + c. The device has the cache and `reader` repeats a view of it
+// to c. That view has then grown, before the rig's scheduler has allocated the graph.
+static ggml_backend_sched_t with_a_grown_view(struct job *job, ggml_backend_t device, ggml_backend_t reader) {
+    tensor *view = ggml_view_1d(rig.ctx, stored(device, WIDTH, 0), 1, 0), *x = input("x", WIDTH);
     new_sched();
-    tensor *x = input("x", WIDTH), *head = ggml_view_1d(rig.ctx, doubled(device, x), 1, 0);
-    tensor *y = output(on(device, ggml_repeat(rig.ctx, head, vector(1))));
-    *job = allocated(job_of(x, y, 2));
-    y->ne[0] = length;
-    y->nb[1] = y->nb[2] = y->nb[3] = (size_t)length * sizeof(float);
+    tensor *c = on(reader, ggml_repeat(rig.ctx, view, x));
+    *job = allocated(job_of(x, output(on(device, plus(doubled(device, x), c))), 2));
+    resize(view, WIDTH);
     ggml_backend_sched_t first = set_aside();
-    on(device, y);
+    on(reader, c);
     allocated(*job);
     return first;
 }
 
-TEST(first_goes_on_when_a_result_has_grown_into_free_bytes) {
+TEST(first_goes_on_when_a_view_has_grown) {
     struct job job;
-    ggml_backend_sched_t first = grown_after_allocation(&job, 2);
+    ggml_backend_t device = DISCRETE();
+    ggml_backend_sched_t first = with_a_grown_view(&job, device, device);
     compute_on(first, job, 3);
     ggml_backend_sched_free(first);
 }
 
-FERRY_TEST(result_that_has_outgrown_its_place_moves_the_graph_to_the_second) {
+FERRY_TEST(view_that_has_outgrown_its_copy_moves_the_graph_to_the_second) {
     struct job job;
-    ggml_backend_sched_t first = grown_after_allocation(&job, 64 * WIDTH);
-    CHECK(compute_bytes() >= ggml_nbytes(job.y));
+    ggml_backend_sched_t first = with_a_grown_view(&job, DISCRETE(), rig.cpu);
     compute_on(rig.sched, job, 3);
     ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(result_that_has_grown_moves_the_graph_to_the_second) {
+    ggml_backend_t device = DISCRETE();
+    new_sched();
+    tensor *x = input("x", WIDTH);
+    struct job job = allocated(job_of(x, output(on(device, ggml_repeat(rig.ctx, doubled(device, x), x))), 2));
+    resize(job.y, 64 * WIDTH);
+    ggml_backend_sched_t first = set_aside();
+    compute_on(rig.sched, allocated(job), 3);
+    CHECK(compute_bytes() >= ggml_nbytes(job.y));
+    ggml_backend_sched_free(first);
+}
+
+// The first would put its copy of `state` on the new output.
+FERRY_TEST(new_output_moves_a_graph_that_is_written_back) {
+    ggml_backend_t device = DISCRETE();
+    tensor *state = stored(device, WIDTH, 0), *x = input("x", WIDTH);
+    new_sched();
+    tensor *early = on(rig.cpu, ggml_cont(rig.ctx, x));
+    graph *g = GRAPH(output(on(device, times(2, early))), on(rig.cpu, ggml_scale_inplace(rig.ctx, state, 2)));
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, g));
+    ggml_backend_sched_t first = set_aside();
+    output(early);
+    CHECK(ggml_backend_sched_alloc_graph(rig.sched, g));
+    CHECK_EQ(ggml_backend_sched_graph_compute(first, g), GGML_STATUS_FAILED);
+    compute(g, x);
+    CHECK_ALL(early, 1);
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(node_that_is_written_back_outlasts_its_scheduler) {
+    ggml_backend_t device = DISCRETE();
+    tensor *state = stored(device, WIDTH, 0), *sum = ggml_add_inplace(rig.ctx, state, stored(device, WIDTH, 1));
+    graph *g = GRAPH(sum);
+    for (int turn = 1; turn <= 2; turn++) {
+        new_sched();
+        on(rig.cpu, sum);
+        CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, g), GGML_STATUS_SUCCESS);
+        CHECK_ALL(state, turn);
+        ggml_backend_sched_free(rig.sched);
+        rig.sched = NULL;
+    }
 }
 
 // Stock loses the write.
@@ -223,18 +270,35 @@ FERRY_TEST(second_goes_on_when_the_first_takes_other_graphs) {
     ggml_backend_sched_free(first);
 }
 
+// y = 2x on the device, which reads a copy of x.
+static struct job upload_and_double(ggml_backend_t device) {
+    tensor *x = input("x", WIDTH);
+    return job_of(x, output(ggml_mul(rig.ctx, x, weight(device, 2))), 2);
+}
+
 FERRY_TEST(first_takes_its_buffers_back_when_it_can_get_no_others) {
-    struct job job = round_trip(), other = round_trip();
+    ggml_backend_t device = DISCRETE();
+    struct job job = upload_and_double(device), other = upload_and_double(device);
     ggml_backend_sched_t first = allocated_by_both(job);
-    size_t held = mock_stats(rig.devices[0])->live_bytes;
+    size_t held = mock_stats(device)->live_bytes;
     ggml_backend_sched_reset(first);
     mock.fail_allocation = mock.calls[MOCK_ALLOC_BUFFER] + 1;
     CHECK(ggml_backend_sched_alloc_graph(first, other.g));
-    CHECK(mock_stats(rig.devices[0])->live_bytes < held);
+    CHECK_EQ(mock_stats(device)->live_bytes, held);
     compute_on(first, other, 2);
     CHECK_EQ(ggml_backend_sched_graph_compute(rig.sched, job.g), GGML_STATUS_FAILED);
     ggml_backend_sched_reset(rig.sched);
     compute_on(rig.sched, allocated(job), 3);
+    ggml_backend_sched_free(first);
+}
+
+FERRY_TEST(second_goes_on_when_the_first_asks_for_more_than_there_is) {
+    ggml_backend_t device = DISCRETE(.capacity = 1 << 20);
+    struct job job = upload_and_double(device);
+    ggml_backend_sched_t first = allocated_by_both(job);
+    ggml_backend_sched_reset(first);
+    CHECK(!ggml_backend_sched_reserve(first, GRAPH(ggml_mul(rig.ctx, input("large", 1 << 20), weight(device, 1)))));
+    compute_on(rig.sched, job, 2);
     ggml_backend_sched_free(first);
 }
 

@@ -43,6 +43,18 @@ void note_callback_write(const struct client *client, const struct part *writer,
     }
 }
 
+// Such a copy can also put the very values of an input back, after another copy has landed on it.
+void note_callback_read(const struct client *client, const struct part *reader, const tensor *t) {
+    bool is_covered[2] = {false, false};
+    for (const struct part *part = client->parts; reader && part < client->parts + client->n_parts; part++) {
+        for (int s = 0; s < 2; s++) {
+            const tensor *source = part->t->src[s];
+            is_covered[part > reader] |= source != part->sources[s] && source != t && overlap(source, t);
+        }
+    }
+    engine.values_spoilt |= t->flags & GGML_TENSOR_FLAG_INPUT && is_covered[0] && is_covered[1];
+}
+
 bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
 
 bool is_source_after(const struct client *client, const struct part *part, const tensor *source) {
@@ -147,7 +159,8 @@ void note_spoilt_writes(const struct client *client) {
         engine.values_spoilt |= is_stale && is_drawn(CALLBACK_STOPS);
         const tensor *root = part->t->view_src;
         bool misses_cache = is_stale && (root == engine.stored[FIRST_CACHE] || root == engine.stored[FIRST_CACHE + 1]);
-        engine.values_spoilt |= misses_cache && is_drawn(INPUT_ONCE) && needs_an_overwritten_input(client, part->t);
+        bool keeps_inputs = is_drawn(INPUT_ONCE) || is_drawn(CARRIED_INPUTS);
+        engine.values_spoilt |= misses_cache && keeps_inputs && needs_an_overwritten_input(client, part->t);
     }
 }
 

@@ -50,7 +50,7 @@ impl Buffers for Owned {
     }
 
     fn describe(&self, _: Buffer) -> Storage {
-        Storage::Buffer { memory: Memory::default(), weights: false, read_only: false, borrowed: false }
+        Storage::Buffer { memory: Memory::default(), weights: false, read_only: false, borrowed: false, moved: false }
     }
 }
 

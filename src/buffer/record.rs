@@ -22,6 +22,8 @@ pub(super) struct Record {
     claim: Option<(Claim, HeldBuffer)>,
     /// The placement policy put a device's buffer in RAM.
     pub is_placed_in_ram: bool,
+    /// A scheduler keeps results in it that stock would have in host memory.
+    has_moved_results: bool,
     /// For a buffer over the caller's memory, once that has been asked.
     is_read_only: Option<bool>,
     /// For a device's buffer, once that has been tried.
@@ -132,6 +134,14 @@ pub(super) fn if_in_ram<T>(buffer: Buffer, look: impl FnOnce(&Record) -> Option<
 #[inline]
 pub fn is_placed_in_ram(buffer: Buffer) -> bool {
     if_in_ram(buffer, |record| Some(record.is_placed_in_ram)) == Some(true)
+}
+
+pub fn has_moved_results(buffer: Buffer) -> bool {
+    table().records.get(&buffer).is_some_and(|record| record.has_moved_results)
+}
+
+pub fn note_moved_results(buffer: Buffer, has_any: bool) {
+    edit(buffer, |record| record.has_moved_results = has_any);
 }
 
 pub fn is_pinned_by_backend(address: usize) -> bool {

@@ -27,6 +27,12 @@ pub fn outlasts(buft: BufferType, size: usize) -> bool {
     budget.pool == Pool::Unknown || spare(&survey, &budget, size) > 0
 }
 
+/// Whether `size` bytes are free, if only just. Where nobody knows, the allocation will say.
+pub fn has_room(buft: BufferType, size: usize) -> bool {
+    let budget = Survey::of(buft.holder()).budget();
+    budget.pool == Pool::Unknown || size <= budget.free()
+}
+
 /// A buffer in the backend's own memory, which counts against no budget and is not worth giving anything back for. It
 /// is freed with this, and whoever has put tensors in it must be done with them by then.
 pub struct Spare(Buffer);

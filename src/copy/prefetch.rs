@@ -2,7 +2,7 @@
 //!
 //! A result may lie on a dead input, which the callback is free to fill for the next compute. Stock is safe from that if it
 //! has fetched the result a split early, but then misses a write to the result itself. Only the tensor that a call names
-//! tells the two apart.
+//! tells the two apart: a write through the result's own root or a view of that is meant for the result.
 
 use crate::ggml::Tensor;
 use std::cell::RefCell;

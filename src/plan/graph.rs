@@ -98,6 +98,8 @@ pub enum Storage {
         read_only: bool,
         /// Another allocator's compute buffer, where any byte may be an input's too.
         borrowed: bool,
+        /// That allocator [keeps backends apart](super::share), so on stock the tensor may lie in host memory.
+        moved: bool,
     },
 }
 
@@ -108,6 +110,10 @@ impl Storage {
 
     pub fn is_borrowed(self) -> bool {
         matches!(self, Self::Buffer { borrowed: true, .. })
+    }
+
+    pub fn is_moved(self) -> bool {
+        matches!(self, Self::Buffer { moved: true, .. })
     }
 
     pub fn is_read_only(self) -> bool {

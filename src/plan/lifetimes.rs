@@ -283,7 +283,8 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             }
         }
         // Which inputs stock would spare is unknown if it runs the graph otherwise.
-        let spares_inputs = !graph.wishes.is_strict && routing.mends_a_write();
+        let reads_a_moved_result = || graph.tensors.iter().any(|tensor| tensor.storage.is_moved());
+        let spares_inputs = !graph.wishes.is_strict && (routing.mends_a_write() || reads_a_moved_result());
         for id in graph.ids() {
             let (shape, is_node) = (graph.shape(id), graph.is_node(id));
             let Some(item) = self.item(id) else { continue };

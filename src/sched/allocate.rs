@@ -81,7 +81,7 @@ impl Scheduler {
             }
             match self.workspace.commit(arrangement, intent) {
                 Ok(true) if in_place == Choice::Off || self.in_place() == in_place => {
-                    self.sharing.replace(next);
+                    self.settle_on(next);
                     return Ok((ScopeGuard::into_inner(cut), arranged));
                 }
                 Ok(_) => {}
@@ -89,7 +89,7 @@ impl Scheduler {
                     self.start_sharing(&sharing);
                     sharing = Sharing::Shared { for_good: true };
                 }
-                Err(_) if self.planner.borrow().recall_a_loan() => {}
+                Err(Error::OutOfMemory { buft, bytes }) if self.planner.borrow().recall_a_loan(buft, bytes) => {}
                 Err(failure) => return Err(failure),
             }
         }

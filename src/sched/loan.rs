@@ -5,17 +5,17 @@
 //! those copies too, and it outlasts the lender: one that is freed, or moves on too soon, leaves its stand-ins and
 //! buffers to the loan.
 
-mod lifetimes;
 mod terms;
 
 pub use terms::Terms;
 
 use crate::alloc::workspace::{Chunk, Owned};
-use crate::ggml::Tensor;
+use crate::buffer::spare;
+use crate::ggml::{BufferType, Tensor};
 use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
 
-/// A source of a node that the lender has pointed at a stand-in.
+/// A source of a node for which the lender has a stand-in.
 #[derive(Clone, Copy)]
 pub struct Witness {
     pub node: Tensor,
@@ -28,6 +28,14 @@ impl Witness {
     pub fn stands(self) -> bool {
         self.node.peek(|raw| raw.src[usize::from(self.slot)]) == Some(self.stand_in)
     }
+
+    /// Has the node read the stand-in until the result is dropped.
+    pub fn show(self) -> impl Drop {
+        let (node, slot) = (self.node, usize::from(self.slot));
+        let source = node.sources()[slot];
+        node.edit(|raw| raw.src[slot] = Some(self.stand_in));
+        scopeguard::guard(source, move |source| node.edit(|raw| raw.src[slot] = source))
+    }
 }
 
 /// Its borrowers hold it until they place another graph.
@@ -37,8 +45,7 @@ pub struct Loan {
     /// The buffers that the lender has left.
     chunks: Mutex<Vec<Chunk>>,
     claim: Claim,
-    /// A borrower holds the lock while it submits.
-    pub is_recalled: RwLock<bool>,
+    is_recalled: RwLock<bool>,
 }
 
 /// A borrower holds one while it has the graph allocated.
@@ -62,16 +69,22 @@ impl Loan {
         self.chunks.lock().extend(chunks);
     }
 
-    /// Frees the buffers that the lender has left, for want of memory. False if none could be.
-    pub fn recall(&self) -> bool {
-        let Some(mut is_recalled) = self.is_recalled.try_write().filter(|is_recalled| !**is_recalled) else {
-            return false;
-        };
-        *is_recalled = true;
-        drop(is_recalled);
-        let mut chunks = std::mem::take(&mut *self.chunks.lock());
-        self.owned.release(&mut chunks);
-        true
+    /// Keeps the loan from being recalled until the result is dropped. `None` if it has been.
+    pub fn enter(&self) -> Option<impl Drop> {
+        Some(self.is_recalled.read_recursive()).filter(|is_recalled| !**is_recalled)
+    }
+
+    /// Frees the buffers that the lender has left, if that makes room for `bytes` of `buft`. Returns whether it has.
+    pub fn recall(&self, buft: BufferType, bytes: u64) -> bool {
+        let of_type = |chunk: &&Chunk| chunk.buffer.buffer_type() == buft;
+        let lent: u64 = self.chunks.lock().iter().filter(of_type).map(|chunk| chunk.size()).sum();
+        let helps = lent > 0 && spare::has_room(buft, bytes.saturating_sub(lent) as usize);
+        let is_recalled = helps && self.is_recalled.try_write().map(|mut is_recalled| *is_recalled = true).is_some();
+        if is_recalled {
+            let mut chunks = std::mem::take(&mut *self.chunks.lock());
+            self.owned.release(&mut chunks);
+        }
+        is_recalled
     }
 }
 

@@ -183,10 +183,12 @@ impl Planner {
         let mut read = snapshot.read(self.cache.similar(snapshot.numbering.n_nodes).map(Keyed::graph), wishes);
         let (leftovers, n_listed) = (snapshot.leftovers, self.numbering.n_listed());
         let owners = rewrite::owners_of(&self.numbering.tensors[n_listed..]);
+        let read_again = |numbering: &mut Numbering| Snapshot::new(numbering, graph, &lens).read(None, wishes);
         if let [owner] = &owners[..] {
             let is_own = Arc::ptr_eq(owner, &self.rewriter);
             let may_borrow = allocates && !is_own && !leftovers;
-            if let Some(entry) = may_borrow.then(|| self.borrow(owner, backends, &read, in_place)).flatten() {
+            if let Some(entry) = may_borrow.then(|| self.borrow(owner, backends, graph, read_again, in_place)).flatten()
+            {
                 return Ok(entry);
             }
             let (listed, strays) = self.numbering.tensors.split_at(n_listed);
@@ -203,7 +205,7 @@ impl Planner {
         }
         if leftovers || !owners.is_empty() {
             self.rewriter.lock().reclaim(&self.numbering.tensors[..n_listed])?;
-            read = Snapshot::new(&mut self.numbering, graph, &lens).read(None, wishes);
+            read = read_again(&mut self.numbering);
         }
         self.entry(backends, read, in_place)
     }

@@ -37,10 +37,10 @@ impl Edit {
     }
 }
 
-/// The edits to the caller's nodes. Only a twin is pointed at its scratch.
+/// The edits to the caller's nodes. A node that has a twin is left alone.
 pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
-    let twins = routing.traffic.iter().flat_map(|traffic| &traffic.twins);
-    let scratches: FxHashSet<_> = twins.map(|&(_, twin)| routing.holder(graph, twin).0).collect();
+    let twinned: FxHashSet<_> =
+        routing.traffic.iter().flat_map(|traffic| &traffic.twins).map(|&(node, _)| node).collect();
     let mut node = 0;
     let edges = graph.sources.iter().zip(&routing.operands).enumerate();
     let edit = |(edge, (source, &stand_in)): (usize, (&Source, _))| {
@@ -50,8 +50,9 @@ pub fn edits(graph: &Graph, routing: &Routing) -> Vec<Edit> {
         Edit { node: TensorId::new(node), slot: source.slot, source: source.tensor, stand_in }
     };
     edges
-        .filter(|(_, (source, operand))| source.tensor != **operand && !scratches.contains(operand))
+        .filter(|(_, (source, operand))| source.tensor != **operand)
         .map(edit)
+        .filter(|edit| !twinned.contains(&edit.node))
         .collect()
 }
 
@@ -69,7 +70,7 @@ pub struct Rewriter {
     pub terms: Option<Terms>,
     notes: Notes,
     older_notes: Notes,
-    /// The scheduler's compute buffers.
+    /// The headers of the scheduler's compute buffers.
     owned: Weak<Owned>,
     /// Some of its edits have been undone for a graph that was handed in since the last were made.
     pub was_overruled: bool,
@@ -141,7 +142,7 @@ impl Rewriter {
         self.pool.contains(tensor) || self.lent_pools.iter().any(|(pool, _)| pool.contains(tensor))
     }
 
-    /// The headers of the scheduler's buffers, unless they have been freed.
+    /// `None` once the headers have been freed.
     pub fn owned(&self) -> Option<Arc<Owned>> {
         self.owned.upgrade()
     }

@@ -7,7 +7,7 @@
 use super::Scheduler;
 use super::planner::Cut;
 use crate::alloc::workspace::Workspace;
-use crate::buffer::spare;
+use crate::buffer::{record, spare};
 use crate::config::Choice;
 use crate::plan::devices::ArenaId;
 use crate::plan::lifetimes::Lifetimes;
@@ -124,6 +124,17 @@ impl Scheduler {
 
     fn leaves_spare(&self, total: &Total) -> bool {
         spare::outlasts(self.backends.arena_types[total.arena], total.needed.saturating_sub(total.present) as usize)
+    }
+
+    /// Takes the side that a graph has got its memory for, and tells other schedulers that read its results.
+    pub(super) fn settle_on(&self, sharing: Sharing) {
+        let is_apart = sharing.is_apart();
+        if self.sharing.replace(sharing).is_apart() || is_apart {
+            let arenas = (0..self.backends.arena_types.len()).map(ArenaId::new);
+            for chunks in arenas.map(|arena| self.workspace.chunks(arena)) {
+                chunks.iter().for_each(|chunk| record::note_moved_results(chunk.buffer, is_apart));
+            }
+        }
     }
 
     /// Readies the workspace for backends that were apart in `sharing`, or were about to be, and are now to share.

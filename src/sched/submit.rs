@@ -118,8 +118,8 @@ impl Scheduler {
         }
         let Some(allocated) = self.allocated.borrow().clone() else { return STATUS_SUCCESS };
         let loan = self.planner.borrow().loan.clone();
-        let is_recalled = loan.as_ref().map(|loan| loan.is_recalled.read_recursive());
-        if is_recalled.as_deref() == Some(&true) || self.planner.borrow().has_lost(&allocated.arranged.routed) {
+        let lent = loan.as_ref().map(|loan| loan.enter());
+        if matches!(lent, Some(None)) || self.planner.borrow().has_lost(&allocated.arranged.routed) {
             error!(
                 "the allocated graph or its memory has gone to another scheduler: reset this one, and allocate it again"
             );

@@ -103,6 +103,7 @@ fn streamed_uploads_run_ahead_by_the_number_of_slots() {
             weights: true,
             read_only: true,
             borrowed: false,
+            moved: false,
         };
         let (mut builder, mut previous) = (Builder::default(), None);
         for _ in 0..WEIGHTS {

@@ -147,8 +147,13 @@ fn run_in_windows(rng: &mut Rng) -> Trace {
     let (mut model, mut graphs) = random_setup(rng, &rig, count);
     if rng.u8(..6) == 0 {
         let mut layered = |rng: &mut Rng, kind| {
-            let storage =
-                Storage::Buffer { memory: rig.memory(kind), weights: true, read_only: rng.bool(), borrowed: false };
+            let storage = Storage::Buffer {
+                memory: rig.memory(kind),
+                weights: true,
+                read_only: rng.bool(),
+                borrowed: false,
+                moved: false,
+            };
             let weights: Vec<_> = (0..rng.usize(2..8)).map(|_| model.give(storage, MAX_BYTES * MAX_SCALE)).collect();
             layered_graph(rng, &weights)
         };

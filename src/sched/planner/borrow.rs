@@ -4,7 +4,7 @@ use super::{Cut, Entry, Planner};
 use crate::alloc::Error;
 use crate::alloc::workspace::Owned;
 use crate::config::Choice;
-use crate::ggml::{self, Buffer};
+use crate::ggml::{self, Buffer, BufferType, Numbering};
 use crate::plan::graph::Graph;
 use crate::sched::backends::Backends;
 use crate::sched::loan::{Claim, Terms};
@@ -46,17 +46,25 @@ impl Planner {
     }
 
     /// Routes a graph as it lies in the lender's memory. `None` if these backends would have to edit it, which the lender
-    /// could not follow.
+    /// could not follow, or write other nodes back.
     pub(super) fn borrow(
         &mut self,
         lender: &Arc<Mutex<Rewriter>>,
         backends: &Backends,
-        graph: &Graph,
+        graph: ggml::Graph,
+        read: impl FnOnce(&mut Numbering) -> Graph,
         in_place: Choice,
     ) -> Option<Rc<Entry>> {
-        let wishes = lender.lock().terms.as_ref()?.wishes(graph, &self.numbering, backends)?;
-        let graph = Graph { wishes, ..graph.clone() };
-        let entry = self.entry(backends, graph, in_place).ok().filter(|it| it.routed.edits.is_empty())?;
+        // Twins of its own must read what the lender's do, since their nodes' sources may be dead by then.
+        let twins = lender.lock().terms.as_ref()?.twins(graph.nodes())?;
+        let shown: Vec<_> = twins.sources.iter().map(|witness| witness.show()).collect();
+        let graph = read(&mut self.numbering);
+        drop(shown);
+        let wishes = lender.lock().terms.as_ref()?.wishes(&graph, &self.numbering, backends)?;
+        let entry = self.entry(backends, Graph { wishes, ..graph }, in_place).ok()?;
+        let twinned = entry.routed.routing.traffic.iter().flat_map(|traffic| &traffic.twins);
+        let twinned = twinned.map(|&(node, _)| self.numbering.tensors[node]);
+        (entry.routed.edits.is_empty() && twinned.eq(twins.nodes)).then_some(())?;
         self.loan = Some(lender.lock().lend()?);
         self.remember(lender).has_lent = true;
         Some(entry)
@@ -71,10 +79,10 @@ impl Planner {
         &mut self.lenders[at]
     }
 
-    /// Frees buffers that were left to a borrower, as stock would have at the next graph. False if there are none.
-    pub fn recall_a_loan(&self) -> bool {
+    /// Frees buffers that were left to a borrower, and that stock would use again, if that makes room for `bytes`.
+    pub fn recall_a_loan(&self, buft: BufferType, bytes: u64) -> bool {
         let loans = self.rewriter.lock().loans_left();
-        loans.iter().any(|loan| loan.recall())
+        loans.iter().any(|loan| loan.recall(buft, bytes))
     }
 
     /// Gives the graph back to any other scheduler that had it.
