@@ -103,3 +103,5 @@ add_seed(input_is_reassigned_where_it_lies 60060607)
 add_seed(stale_copy_hides_a_lost_input 61001073)
 add_seed(copy_of_a_moved_result_spares_the_inputs 61039380)
 add_seed(early_download_restores_an_input 61044758)
+add_seed(reader_of_a_moved_result_keeps_its_layout 65003605
+    --with host-readers,borrow,own-backends,read-inputs,assign --without tight-packing,stock-packing)

@@ -67,7 +67,7 @@ static bool act(struct client *client, int index, tensor *node) {
     enum access access = is_shared(t) ? BLOCKING : watch->how;
     if (watch->action < WRITE_IT) {
         performed(CALLBACK_READS);
-        note_callback_read(client, part_of(client, node), t);
+        observation(index)->is_exempt = is_under_a_copy(client, part_of(client, node), t);
         read_tensor(client, t, access, index, subjects[watch->action]);
     } else {
         performed(CALLBACK_WRITES);

@@ -124,7 +124,7 @@ bool is_source_after(const struct client *client, const struct part *part, const
 bool reads_intermediates(void);
 void note_spoilt_writes(const struct client *client);
 void note_callback_write(const struct client *client, const struct part *writer, tensor *t);
-void note_callback_read(const struct client *client, const struct part *reader, const tensor *t);
+bool is_under_a_copy(const struct client *client, const struct part *reader, const tensor *t);
 void note_rewritten_sources(const struct client *client);
 
 // listing.c

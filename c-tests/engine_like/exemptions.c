@@ -43,16 +43,16 @@ void note_callback_write(const struct client *client, const struct part *writer,
     }
 }
 
-// Such a copy can also put the very values of an input back, after another copy has landed on it.
-void note_callback_read(const struct client *client, const struct part *reader, const tensor *t) {
-    bool is_covered[2] = {false, false};
-    for (const struct part *part = client->parts; reader && part < client->parts + client->n_parts; part++) {
+// An input on which a copy has landed is right only if that happens to have its values. `reader` is the part that the eval
+// callback has been shown, or NULL after the compute.
+bool is_under_a_copy(const struct client *client, const struct part *reader, const tensor *t) {
+    if (t->op != GGML_OP_NONE || !part_of(client, t)) return false;
+    for (const struct part *part = client->parts; part < (reader ? reader + 1 : client->parts + client->n_parts); part++) {
         for (int s = 0; s < 2; s++) {
-            const tensor *source = part->t->src[s];
-            is_covered[part > reader] |= source != part->sources[s] && source != t && overlap(source, t);
+            if (part->t->src[s] != part->sources[s] && overlap(part->t->src[s], t)) return true;
         }
     }
-    engine.values_spoilt |= t->flags & GGML_TENSOR_FLAG_INPUT && is_covered[0] && is_covered[1];
+    return false;
 }
 
 bool reads(const tensor *node, const tensor *source) { return node->src[0] == source || node->src[1] == source; }
@@ -76,14 +76,18 @@ static bool reads_stale_copy(const struct client *client, const struct part *wri
 }
 
 // Whether a later node of the split that has the part `write` reads a copy of `root`. Stock makes that ahead of the split.
+// Only an allocated graph shows its splits. In any other, the sign is a copy of an earlier write to an unallocated root.
 static bool split_reads_copy(const struct client *client, const struct part *write, const tensor *root) {
-    if (!client->sched || client->state != ALLOCATED) return false;
+    if (!client->sched) return false;
+    bool has_splits = client->state == ALLOCATED;
     ggml_backend_t backend = ggml_backend_sched_get_tensor_backend(client->sched, write->t);
     for (const struct part *part = write + 1; part < client->parts + client->n_parts; part++) {
         if (part->t->op == GGML_OP_VIEW || part->t->op == GGML_OP_NONE) continue;
-        if (ggml_backend_sched_get_tensor_backend(client->sched, part->t) != backend) return false;
+        if (has_splits && ggml_backend_sched_get_tensor_backend(client->sched, part->t) != backend) return false;
         for (int s = 0; s < 2; s++) {
-            if (part->t->src[s] != part->sources[s] && root_of(part->sources[s]) == root) return true;
+            tensor *source = part->sources[s];
+            if (part->t->src[s] == source || root_of(source) != root) continue;
+            if (has_splits || (!root->data && writes_through_view(source) && part_of(client, source) < write)) return true;
         }
     }
     return false;
@@ -113,15 +117,14 @@ static bool may_lack_copy(const struct client *client, const struct part *part) 
     return false;
 }
 
-// Whether `t` is computed from an input on which a result or a copy lies.
-static bool needs_an_overwritten_input(const struct client *client, const tensor *t) {
-    for (const struct part *part = client->parts; t && t->data && part < client->parts + client->n_parts; part++) {
-        const tensor *others[] = {part->t, part->t->src[0], part->t->src[1]};
-        for (int i = 0; i < COUNT(others) && t->op == GGML_OP_NONE; i++) {
-            if (others[i] && others[i] != t && !others[i]->view_src && overlap(others[i], t)) return true;
-        }
-        for (int s = 0; s < 2 && part->t == t; s++) {
-            if (needs_an_overwritten_input(client, part->sources[s])) return true;
+// Whether a result or a copy lies on an input.
+static bool overwrites_an_input(const struct client *client) {
+    const struct part *const end = client->parts + client->n_parts;
+    for (const struct part *input = client->parts; input < end; input++) {
+        if (input->t->op != GGML_OP_NONE || !input->t->data) continue;
+        if (is_under_a_copy(client, NULL, input->t)) return true;
+        for (const struct part *part = client->parts; part < end; part++) {
+            if (part != input && !part->t->view_src && overlap(part->t, input->t)) return true;
         }
     }
     return false;
@@ -160,7 +163,7 @@ void note_spoilt_writes(const struct client *client) {
         const tensor *root = part->t->view_src;
         bool misses_cache = is_stale && (root == engine.stored[FIRST_CACHE] || root == engine.stored[FIRST_CACHE + 1]);
         bool keeps_inputs = is_drawn(INPUT_ONCE) || is_drawn(CARRIED_INPUTS);
-        engine.values_spoilt |= misses_cache && keeps_inputs && needs_an_overwritten_input(client, part->t);
+        engine.values_spoilt |= misses_cache && keeps_inputs && overwrites_an_input(client);
     }
 }
 

@@ -15,6 +15,7 @@ struct run {
 struct observation {
     enum { NOT_SEEN, VALUES, SIZE } kind;
     bool usable;      // values are all finite, and stock has not spoilt the graph
+    bool is_exempt;   // these values alone are right only by chance
     uint64_t amount;  // a hash of the values, or bytes
     float first, last;
     char what[32];

@@ -207,6 +207,7 @@ static void read_node(struct client *client, const struct step *step) {
     }
     if (client->written_since_compute) performed(LATE_READS);
     if (step->how == RAW) wait_for_all();
+    observation(0)->is_exempt = is_under_a_copy(client, NULL, value->t);
     read_tensor(client, value->t, step->how, 0, value->is_output ? "output" : is_input ? "input" : "intermediate");
 }
 

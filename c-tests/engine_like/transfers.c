@@ -20,7 +20,8 @@ static struct transfer {
 static int n_transfers;
 
 static void observe_values(struct observation *seen, const float *values, int64_t n) {
-    seen->kind = VALUES, seen->usable = !engine.values_spoilt, seen->first = values[0], seen->last = values[n - 1];
+    seen->usable = !engine.values_spoilt && !seen->is_exempt;
+    seen->kind = VALUES, seen->first = values[0], seen->last = values[n - 1];
     for (int64_t i = 0; i < n; i++) {
         uint32_t bits;
         memcpy(&bits, &values[i], sizeof bits);

@@ -22,8 +22,8 @@ pub(super) struct Record {
     claim: Option<(Claim, HeldBuffer)>,
     /// The placement policy put a device's buffer in RAM.
     pub is_placed_in_ram: bool,
-    /// A scheduler keeps results in it that stock would have in host memory.
-    has_moved_results: bool,
+    /// The addresses of a scheduler's results in it that stock would have in host memory.
+    moved_results: Vec<Range<usize>>,
     /// For a buffer over the caller's memory, once that has been asked.
     is_read_only: Option<bool>,
     /// For a device's buffer, once that has been tried.
@@ -136,12 +136,13 @@ pub fn is_placed_in_ram(buffer: Buffer) -> bool {
     if_in_ram(buffer, |record| Some(record.is_placed_in_ram)) == Some(true)
 }
 
-pub fn has_moved_results(buffer: Buffer) -> bool {
-    table().records.get(&buffer).is_some_and(|record| record.has_moved_results)
+pub fn is_moved_result(buffer: Buffer, address: usize) -> bool {
+    let holds = |record: &Record| record.moved_results.iter().any(|result| result.contains(&address));
+    table().records.get(&buffer).is_some_and(holds)
 }
 
-pub fn note_moved_results(buffer: Buffer, has_any: bool) {
-    edit(buffer, |record| record.has_moved_results = has_any);
+pub fn set_moved_results(buffer: Buffer, results: Vec<Range<usize>>) {
+    edit(buffer, |record| record.moved_results = results);
 }
 
 pub fn is_pinned_by_backend(address: usize) -> bool {

@@ -13,6 +13,10 @@ pub trait Buffers {
     /// Whether the allocator made this buffer. A tensor in it is left over from an earlier allocation.
     fn owns(&self, buffer: Buffer) -> bool;
     fn describe(&self, buffer: Buffer) -> Storage;
+    /// Whether a tensor in another allocator's `buffer` is [moved](Storage::is_moved).
+    fn has_moved(&self, _buffer: Buffer, _tensor: Tensor) -> bool {
+        false
+    }
 }
 
 /// One look at one graph.
@@ -35,8 +39,20 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
         match tensor.peek(|raw| (raw.buffer, raw.data.is_null() || raw.view_src.is_some())) {
             (None, true) => Storage::Unallocated,
             (None, false) => Storage::Bare,
-            (Some(buffer), _) => self.met.get(&buffer).copied().unwrap_or_else(|| self.meet(buffer)),
+            (Some(buffer), _) => {
+                let storage = self.met.get(&buffer).copied().unwrap_or_else(|| self.meet(buffer));
+                self.refine(storage, buffer, tensor)
+            }
         }
+    }
+
+    /// The storage of a tensor, from that of its buffer.
+    #[inline(always)]
+    fn refine(&self, mut storage: Storage, buffer: Buffer, tensor: Tensor) -> Storage {
+        if let Storage::Buffer { borrowed: true, moved, .. } = &mut storage {
+            *moved = self.buffers.has_moved(buffer, tensor);
+        }
+        storage
     }
 
     fn meet(&mut self, buffer: Buffer) -> Storage {
@@ -114,7 +130,7 @@ impl<'a, B: Buffers> Snapshot<'a, B> {
             let storage = match tensor.buffer() {
                 // The result of an earlier graph is not computed again, so it has to stay where it is.
                 Some(buffer) if id.index() >= listed && tensor.op().runs() && buffer.size() > 0 => {
-                    self.buffers.describe(buffer)
+                    self.refine(self.buffers.describe(buffer), buffer, tensor)
                 }
                 _ => self.storage_of(tensor),
             };

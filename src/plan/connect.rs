@@ -197,6 +197,10 @@ impl Router<'_> {
         let earlier = self.made.get(&key).copied();
         let mut made = earlier.filter(|made| made.version == version).unwrap_or_else(|| {
             let id = earlier.map_or_else(|| self.add_stand_in(split, source, Role::Copy), |made| made.id);
+            let reads_host = self.devices.memory(self.devices.cpu()).accepted_by.has(backend);
+            if earlier.is_none() && self.graph.storage(source).is_moved() && reads_host {
+                self.routing.unlisted.push(id);
+            }
             let copy = self.copy_in(split, source, id);
             self.routing.copies[copy].refresh = earlier.is_some();
             self.note_host_read(split, source, Reader::Copy(copy));

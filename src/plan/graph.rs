@@ -98,7 +98,7 @@ pub enum Storage {
         read_only: bool,
         /// Another allocator's compute buffer, where any byte may be an input's too.
         borrowed: bool,
-        /// That allocator [keeps backends apart](super::share), so on stock the tensor may lie in host memory.
+        /// That allocator [keeps backends apart](super::share), and stock would have the tensor in host memory.
         moved: bool,
     },
 }

@@ -121,7 +121,7 @@ pub fn lifetimes(
             graph.n_leafs,
             graph.n_nodes,
             graph.wishes.pinned.len(),
-            routing.stand_ins.len(),
+            routing.stand_ins.len() - routing.unlisted.len(),
             routing.spares.len(),
         ],
         items: vec![Vec::new(); fuses.len()],
@@ -179,6 +179,8 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
 
     fn walk(&mut self, schedule: &Schedule) {
         let (graph, routing) = (self.graph, self.routing);
+        // Lying below all else, these leave the rest of the layout as it is on stock.
+        routing.unlisted.iter().for_each(|&id| _ = self.touch_until(id, FOREVER));
         // The caller fills these before the graph starts.
         let given = |&id: &TensorId| !graph.is_node(id) || graph.shape(id).input || graph.shape(id).op.none;
         for id in graph.ids().filter(|&id| graph.needs_bytes(id)).filter(given) {
@@ -199,7 +201,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
                 for (source, &operand) in
                     graph.sources[graph.edges(node)].iter().zip(&routing.operands[graph.edges(node)])
                 {
-                    let bytes = self.touch(operand);
+                    let bytes = self.touch(operand).filter(|_| !routing.unlisted.contains(&operand));
                     self.lives.outline.source(source.slot, bytes);
                 }
                 let bytes = self.touch(traffic.runs(node));
@@ -228,7 +230,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
         for copy in &self.routing.copies[range] {
             let from =
                 self.touch_until(copy.from, if copy.route == Route::Blocking { self.now } else { self.now + tick });
-            let is_listed = !copy.repeat && !copy.refresh;
+            let is_listed = self.routing.is_listed(copy);
             if is_listed {
                 self.lives.outline.copy_from(from);
             }
@@ -283,8 +285,7 @@ impl<F: Fn(TensorId, ArenaId) -> (u64, u64)> Tracker<'_, F> {
             }
         }
         // Which inputs stock would spare is unknown if it runs the graph otherwise.
-        let reads_a_moved_result = || graph.tensors.iter().any(|tensor| tensor.storage.is_moved());
-        let spares_inputs = !graph.wishes.is_strict && (routing.mends_a_write() || reads_a_moved_result());
+        let spares_inputs = !graph.wishes.is_strict && routing.mends_a_write();
         for id in graph.ids() {
             let (shape, is_node) = (graph.shape(id), graph.is_node(id));
             let Some(item) = self.item(id) else { continue };

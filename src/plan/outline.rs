@@ -95,7 +95,7 @@ impl Kinds {
         let of = |id: TensorId| devices.memory(routing.placement[id].backend).kind;
         let mut nodes = Vec::with_capacity(graph.n_nodes + 2 * routing.copies.len());
         for (split, traffic) in routing.splits.iter().zip(&routing.traffic) {
-            for copy in routing.copies[traffic.inbound.clone()].iter().filter(|copy| !copy.repeat && !copy.refresh) {
+            for copy in routing.copies[traffic.inbound.clone()].iter().filter(|copy| routing.is_listed(copy)) {
                 nodes.extend([of(copy.from), devices.memory(split.backend).kind]);
             }
             nodes.extend(split.ids(graph).map(of));

@@ -135,6 +135,8 @@ pub struct Routing {
     pub spares: Vec<(TensorId, ArenaId)>,
     /// A node uses bytes where they are, of which stock would give it a copy that is stale or that it writes.
     pub omits_a_copy: bool,
+    /// The stand-ins that stock lacks, since it has their [moved](super::graph::Storage::is_moved) sources within reach.
+    pub unlisted: Vec<TensorId>,
 }
 
 impl Routing {
@@ -188,6 +190,11 @@ impl Routing {
         self.omits_a_copy
             || self.placement.iter().any(|placed| placed.reason == Reason::Owner)
             || self.traffic.iter().any(|traffic| !traffic.twins.is_empty())
+    }
+
+    /// Whether stock has nodes for a copy in the graph that it allocates.
+    pub fn is_listed(&self, copy: &Transfer) -> bool {
+        !copy.repeat && !copy.refresh && !self.unlisted.contains(&copy.to)
     }
 
     /// Whether a copy callback would be called.

@@ -77,6 +77,16 @@ pub fn puts_an_output_on_an_input(apart: &Routing, shared: &Lifetimes, arrangeme
     })
 }
 
+/// The results that outlive the graph in a device's memory, and that stock has in the host's.
+pub fn moved_results<'a>(devices: &'a Devices, apart: &'a Lifetimes) -> impl Iterator<Item = TensorId> + 'a {
+    let on_host = |arena: ArenaId| devices.arenas[arena].memory.host;
+    let on_stock = apart.shared.iter().flat_map(|shared| &shared.lifetimes.item_of);
+    (0..).map(TensorId).zip(apart.item_of.iter().zip(on_stock)).filter_map(move |(id, (&ours, &stocks))| {
+        let ((arena, item), (home, _)) = ours.zip(stocks)?;
+        (apart.items[arena][item].death == FOREVER && !on_host(arena) && on_host(home)).then_some(id)
+    })
+}
+
 /// Whoever reads a result where it was meant to be must be able to read it in the other arena too.
 fn may_move(devices: &Devices, from: ArenaId, to: ArenaId) -> bool {
     let readers = |arena: ArenaId| devices.arenas[arena].memory.accepted_by;

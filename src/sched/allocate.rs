@@ -81,7 +81,7 @@ impl Scheduler {
             }
             match self.workspace.commit(arrangement, intent) {
                 Ok(true) if in_place == Choice::Off || self.in_place() == in_place => {
-                    self.settle_on(next);
+                    self.settle_on(next, &arranged);
                     return Ok((ScopeGuard::into_inner(cut), arranged));
                 }
                 Ok(_) => {}

@@ -174,9 +174,7 @@ impl Backends {
         let (memory, weights) = (self.memory(buffer.buffer_type()), buffer.usage() == USAGE_WEIGHTS);
         let may_be_uploaded = weights && memory.host && self.queues().next().is_some();
         let read_only = may_be_uploaded && buffer::record::is_read_only(buffer);
-        let borrowed = buffer.usage() == USAGE_COMPUTE;
-        let moved = borrowed && !memory.host && buffer::record::has_moved_results(buffer);
-        Storage::Buffer { memory, weights, read_only, borrowed, moved }
+        Storage::Buffer { memory, weights, read_only, borrowed: buffer.usage() == USAGE_COMPUTE, moved: false }
     }
 
     pub fn id(&self, backend: Backend) -> Option<BackendId> {

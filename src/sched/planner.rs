@@ -11,6 +11,7 @@ use super::rewrite::{self, Edit, Rewriter, Taken};
 use crate::alloc::Error;
 use crate::alloc::cache::{Cache, Keyed};
 use crate::alloc::workspace::{Owned, Workspace};
+use crate::buffer::record;
 use crate::config::Choice;
 use crate::fatal;
 use crate::ggml::raw::RawGraph;
@@ -133,6 +134,10 @@ impl Buffers for Lens<'_> {
 
     fn describe(&self, buffer: Buffer) -> Storage {
         self.1.storage(buffer)
+    }
+
+    fn has_moved(&self, buffer: Buffer, tensor: Tensor) -> bool {
+        record::is_moved_result(buffer, tensor.data().addr())
     }
 }
 

@@ -5,16 +5,19 @@
 //! therefore taken only from what is spare, and never for a strict caller, whose `--fit` would see them.
 
 use super::Scheduler;
+use super::arranged::Arranged;
 use super::planner::Cut;
 use crate::alloc::workspace::Workspace;
 use crate::buffer::{record, spare};
 use crate::config::Choice;
 use crate::plan::devices::ArenaId;
 use crate::plan::lifetimes::Lifetimes;
+use crate::plan::memory::Address;
 use crate::plan::reserve::Arrangement;
 use crate::plan::share;
 use crate::plan::stock::StockBuffers;
 use crate::queue::Queue;
+use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 /// How much more than stock's a buffer may take only so that submit need not wait.
@@ -126,14 +129,23 @@ impl Scheduler {
         spare::outlasts(self.backends.arena_types[total.arena], total.needed.saturating_sub(total.present) as usize)
     }
 
-    /// Takes the side that a graph has got its memory for, and tells other schedulers that read its results.
-    pub(super) fn settle_on(&self, sharing: Sharing) {
+    /// Takes the side that a graph has got its memory for. Other schedulers may read its results, and plan as stock would
+    /// with those.
+    pub(super) fn settle_on(&self, sharing: Sharing, Arranged { routed, memory, .. }: &Arranged) {
         let is_apart = sharing.is_apart();
-        if self.sharing.replace(sharing).is_apart() || is_apart {
-            let arenas = (0..self.backends.arena_types.len()).map(ArenaId::new);
-            for chunks in arenas.map(|arena| self.workspace.chunks(arena)) {
-                chunks.iter().for_each(|chunk| record::note_moved_results(chunk.buffer, is_apart));
-            }
+        if !self.sharing.replace(sharing).is_apart() && !is_apart {
+            return;
+        }
+        let mut moved: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for id in share::moved_results(&self.backends.devices, &memory.lifetimes) {
+            let Address { base, offset } = memory.addresses[id];
+            let (chunk, bytes) = (self.workspace.chunk_of(base), memory.footprint(&routed.graph, &routed.routing, id));
+            moved.entry(chunk.buffer).or_default().push(chunk.at(offset).addr()..chunk.at(offset + bytes).addr());
+        }
+        for chunks in (0..self.backends.arena_types.len()).map(|arena| self.workspace.chunks(ArenaId::new(arena))) {
+            chunks
+                .iter()
+                .for_each(|it| record::set_moved_results(it.buffer, moved.remove(&it.buffer).unwrap_or_default()));
         }
     }
 

@@ -22,7 +22,8 @@ pub fn random_setup(rng: &mut Rng, rig: &Rig, graphs: usize) -> (Model, Vec<Buil
         let kind = if rng.u8(..3) == 0 { PLAIN } else { rng.u16(..rig.types.len() as u16) };
         let weights = rng.bool();
         let (read_only, borrowed) = (weights && rng.bool(), !weights && rng.u8(..4) == 0);
-        let buffer = Storage::Buffer { memory: rig.memory(kind), weights, read_only, borrowed, moved: false };
+        let moved = borrowed && !rig.memory(kind).host && rng.bool();
+        let buffer = Storage::Buffer { memory: rig.memory(kind), weights, read_only, borrowed, moved };
         model.give(if rng.u8(..10) == 0 { Storage::Bare } else { buffer }, MAX_BYTES * MAX_SCALE)
     };
     let given: Vec<_> = (0..8).map(give).collect();
