@@ -296,8 +296,11 @@ FERRY_TEST(second_goes_on_when_the_first_asks_for_more_than_there_is) {
     ggml_backend_t device = DISCRETE(.capacity = 1 << 20);
     struct job job = upload_and_double(device);
     ggml_backend_sched_t first = allocated_by_both(job);
+    graph *large = GRAPH(ggml_mul(rig.ctx, input("large", 1 << 20), weight(device, 1)));
+    size_t held = mock_stats(device)->live_bytes;
     ggml_backend_sched_reset(first);
-    CHECK(!ggml_backend_sched_reserve(first, GRAPH(ggml_mul(rig.ctx, input("large", 1 << 20), weight(device, 1)))));
+    CHECK(!ggml_backend_sched_reserve(first, large));
+    CHECK_EQ(mock_stats(device)->live_bytes, held);
     compute_on(rig.sched, job, 2);
     ggml_backend_sched_free(first);
 }

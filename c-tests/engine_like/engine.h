@@ -14,7 +14,7 @@ struct part {
     tensor *sources[2];
     int viewed;  // the part that this is a view of, or -1
     int place;
-    ggml_backend_t backend;  // before the graph was allocated again
+    ggml_backend_t backend;  // before the graph was allocated again with its addresses, or NULL
     int asked_in;  // the last of the client's computes in which the eval callback was asked about it
 };
 
@@ -126,6 +126,7 @@ void note_spoilt_writes(const struct client *client);
 void note_callback_write(const struct client *client, const struct part *writer, tensor *t);
 bool is_under_a_copy(const struct client *client, const struct part *reader, const tensor *t);
 void note_rewritten_sources(const struct client *client);
+void note_reassignment(const struct client *client);
 
 // listing.c
 __attribute__((format(printf, 1, 2))) void list(const char *format, ...);

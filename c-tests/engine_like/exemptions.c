@@ -175,3 +175,11 @@ void note_rewritten_sources(const struct client *client) {
     }
     engine.sizes_spoilt |= engine.values_spoilt;
 }
+
+// Stock leaves a tensor that has an address in its old backend's memory, whichever backend it is given.
+void note_reassignment(const struct client *client) {
+    for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
+        if (!part->backend) continue;
+        engine.sizes_spoilt |= part->backend != ggml_backend_sched_get_tensor_backend(client->sched, part->t);
+    }
+}

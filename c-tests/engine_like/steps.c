@@ -104,6 +104,7 @@ static void allocate(struct client *client) {
     }
     note_spoilt_writes(client);
     note_stale_layout(client);
+    note_reassignment(client);
     list_graph(client);
     observe_sizes(client);
 }
@@ -123,7 +124,7 @@ static void allocate_again(struct client *client, bool clears) {
     if (engine.run->is_reference) return;
     struct part *const end = client->parts + client->n_parts;
     for (struct part *part = client->parts; client->sched && part < end; part++) {
-        part->backend = ggml_backend_sched_get_tensor_backend(client->sched, part->t);
+        part->backend = clears ? NULL : ggml_backend_sched_get_tensor_backend(client->sched, part->t);
     }
     if (client->sched) ggml_backend_sched_reset(client->sched);
     for (const struct part *part = client->parts; clears && part < end; part++) {
@@ -131,9 +132,6 @@ static void allocate_again(struct client *client, bool clears) {
         memcpy(part->t->src, part->sources, sizeof part->sources);
     }
     allocate(client);
-    for (const struct part *part = client->parts; client->sched && !clears && part < end; part++) {
-        engine.sizes_spoilt |= part->backend != ggml_backend_sched_get_tensor_backend(client->sched, part->t);
-    }
 }
 
 static void write_inputs(struct client *client, const struct step *step) {

@@ -13,7 +13,7 @@ use super::place::{Placement, memory_of, reaches_pinned, writes_out_of_reach};
 use super::routing::{CopyId, HostRead, Reader, Role, Route, Routing, StandIn, Traffic, Transfer};
 use super::split::{Split, SplitId};
 use crate::config::Choice;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn connect(
     graph: &Graph,
@@ -39,6 +39,9 @@ pub fn connect(
     };
     router.routing.split_ids().for_each(|split| router.connect_split(split));
     let mut routing = router.routing;
+    if !graph.wishes.is_strict {
+        copy_for_unselected_readers(graph, &mut routing.copies);
+    }
     routing.note_moves(graph, devices);
     for input in graph.ids().filter(|&id| graph.shape(id).input) {
         if devices.pipelined && input.index() < graph.n_leafs && !graph.needs_bytes(input) {
@@ -51,6 +54,16 @@ pub fn connect(
         }
     }
     routing
+}
+
+/// Stock makes every copy of a tensor once a computed node reads one of them. A copy that no such node reads still decides
+/// what a program finds in the tensor that it lands on.
+fn copy_for_unselected_readers(graph: &Graph, copies: &mut [Transfer]) {
+    let is_unread = |copy: &Transfer| !copy.needed && !copy.host_weight && copy.from.index() < graph.tensors.len();
+    if copies.iter().any(is_unread) {
+        let read: FxHashSet<_> = copies.iter().filter(|copy| copy.needed).map(|copy| copy.from).collect();
+        copies.iter_mut().filter(|copy| is_unread(copy)).for_each(|copy| copy.needed = read.contains(&copy.from));
+    }
 }
 
 /// What must be known of the whole graph before its first split is connected.

@@ -77,7 +77,7 @@ pub struct Transfer {
     pub stage: Option<StageId>,
     pub to: TensorId,
     pub route: Route,
-    /// Whether a node that is computed reads it.
+    /// Whether it is made: a node that is computed reads it, or stock would make it all the same.
     pub needed: bool,
     pub host_weight: bool,
     /// The copy callback may do it, perhaps only in the parts that the split's first node reads.
