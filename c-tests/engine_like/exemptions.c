@@ -117,6 +117,15 @@ static bool may_lack_copy(const struct client *client, const struct part *part) 
     return false;
 }
 
+// Whether a copy lies on its own source in a device's memory. Only the mock's copy gets that right.
+static bool copies_onto_source(const struct part *part) {
+    for (int s = 0; s < 2; s++) {
+        const tensor *copy = part->t->src[s], *source = part->sources[s];
+        if (copy != source && copy->data && overlap(copy, source) && !ggml_backend_buffer_is_host(copy->buffer)) return true;
+    }
+    return false;
+}
+
 // Whether a result or a copy lies on an input.
 static bool overwrites_an_input(const struct client *client) {
     const struct part *const end = client->parts + client->n_parts;
@@ -149,7 +158,7 @@ static bool writes_out_of_reach(const struct client *client, const struct part *
 // Stock loses a write to a tensor that it has copied. Getting that right takes other copies, and so another layout.
 void note_spoilt_writes(const struct client *client) {
     for (const struct part *part = client->parts; part < client->parts + client->n_parts; part++) {
-        engine.sizes_spoilt |= !engine.run->is_reference && may_lack_copy(client, part);
+        engine.sizes_spoilt |= !engine.run->is_reference && (may_lack_copy(client, part) || copies_onto_source(part));
         if (!writes_through_view(part->t)) continue;
         bool is_lost = writes_a_copy(part), is_astray = writes_out_of_reach(client, part);
         engine.sizes_spoilt |= is_astray && part->t->op != GGML_OP_CPY;
