@@ -137,6 +137,23 @@ TEST(graph_that_the_scheduler_only_allocates_goes_straight_to_a_device) {
     CHECK_ALL(job.y, 10);
 }
 
+// On stock the submit displaces what the device has captured of the graph. A window gives the device other nodes.
+TEST(edit_after_a_submit_reaches_a_device_that_gets_the_graph_straight) {
+    setenv("FERRY_WINDOW", "on", 1);
+    ggml_backend_t device = DEVICE(.reads_host = true, .replays = true);
+    new_sched();
+    struct job job = allocated(doubling(device, WIDTH));
+    fill(job.x, 5);
+    CHECK_EQ(ggml_backend_graph_compute(device, job.g), GGML_STATUS_SUCCESS);
+    submit(job, 4);
+    check_submitted();
+    job.gain = 3;
+    memcpy(job.y->op_params, &job.gain, sizeof job.gain);
+    fill(job.x, 5);
+    CHECK_EQ(ggml_backend_graph_compute(device, job.g), GGML_STATUS_SUCCESS);
+    CHECK_ALL(job.y, 15);
+}
+
 // Stock's uploads block, so its callers may write a weight as soon as a submit returns.
 static void rewrite_weight_after_each_submit(const char *streaming) {
     enum { ELEMENTS = 4096 };  // large enough to be worth streaming

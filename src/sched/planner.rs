@@ -61,6 +61,8 @@ impl Keyed for Entry {
 /// The caller's graph, rewritten and cut into splits.
 pub struct Cut {
     entry: Rc<Entry>,
+    /// Only compared, never followed: the caller may have freed it.
+    pub graph: ggml::Graph,
     pub header: RawGraph,
     /// Each split's nodes in the order that its backend chose, after one spare entry. One more follows the last.
     nodes: Vec<Cell<Tensor>>,
@@ -257,7 +259,7 @@ impl Planner {
         }
         nodes.extend(nodes.last().cloned());
         graph.set_uid(ggml::fresh_uids(1));
-        let mut cut = Cut { entry, header: graph.header(), nodes, schedule: None };
+        let mut cut = Cut { entry, graph, header: graph.header(), nodes, schedule: None };
         // A borrowed graph's addresses are right only for the order that it has.
         cut.schedule = if self.loan.is_some() { None } else { self.optimize(backends, &cut) };
         cut

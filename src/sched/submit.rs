@@ -16,7 +16,7 @@ use super::waiter::Waiter;
 use crate::buffer::spare;
 use crate::ggml::raw::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, Status};
 use crate::ggml::tally::{self, Count};
-use crate::ggml::{Graph, watch};
+use crate::ggml::{Graph, fresh_uids, watch};
 use crate::optional::Use;
 use crate::os::catch;
 use crate::plan::devices::{BackendSet, MAX_BACKENDS};
@@ -128,6 +128,11 @@ impl Scheduler {
         self.recover();
         let _busy = self.exclusive("compute a graph");
         tally::add(Count::Graphs, 1);
+        // Stock's submit displaces the capture of a graph that has gone straight to a backend. One with other first nodes,
+        // as in a window, does not, so the graph needs a new uid for an edit to be seen there.
+        if let Some(graph) = graph.filter(|&graph| graph == allocated.cut.graph) {
+            graph.set_uid(fresh_uids(1));
+        }
         self.pace.begin(self.waits());
         queue::held::run_others(self.windowing.as_ref().map(|windowing| &*windowing.window as _));
         let is_new_size = self.make_room_for_scratch(&allocated);
