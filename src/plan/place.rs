@@ -74,6 +74,16 @@ impl Placed {
 /// By tensor.
 pub type Placement = Vec<Placed>;
 
+/// Whether stock gives some tensor a backend with another kind of memory when the graph comes again with its addresses. It
+/// then takes each tensor for the caller's, which goes to the first backend that accepts it.
+pub fn changes_once_allocated(graph: &Graph, devices: &Devices, placement: &Placement, oracle: &impl Oracle) -> bool {
+    graph.ids().filter(|&id| graph.needs_bytes(id) && placement[id].reason != Reason::Assigned).any(|id| {
+        let (own, memory) = (placement[id].backend, devices.memory(placement[id].backend));
+        let first = memory.accepted_by.iter().find(|&backend| backend == own || oracle.supports(backend, id));
+        first.is_some_and(|backend| devices.memory(backend).kind != memory.kind)
+    })
+}
+
 pub fn place(
     graph: &Graph,
     devices: &Devices,

@@ -115,6 +115,8 @@ pub struct Planner {
     /// That of the last graph to be placed, if it is borrowed.
     pub loan: Option<Arc<Loan>>,
     lenders: Vec<Lender>,
+    /// The last graph to be placed came with addresses in the scheduler's buffers.
+    pub had_addresses: bool,
 }
 
 /// How a graph is to be placed.
@@ -145,8 +147,8 @@ impl Buffers for Lens<'_> {
 
 impl Planner {
     pub fn new(workspace: &Workspace) -> Self {
-        let (numbering, cache, taken, loan, lenders) = Default::default();
-        Self { numbering, rewriter: Rewriter::shared(&workspace.owned), cache, taken, loan, lenders }
+        let (numbering, cache, taken, loan, lenders, had_addresses) = Default::default();
+        Self { numbering, rewriter: Rewriter::shared(&workspace.owned), cache, taken, loan, lenders, had_addresses }
     }
 
     /// Of the graph that was last placed.
@@ -185,10 +187,12 @@ impl Planner {
         let mut snapshot = Snapshot::new(&mut self.numbering, graph, &lens);
         let wished = wishes(snapshot.numbering);
         if let Some(routed) = self.cache.recognise(&mut snapshot, &wished, |entry| entry.in_place == in_place) {
+            self.had_addresses = snapshot.leftovers;
             return Ok(routed);
         }
         let mut read = snapshot.read(self.cache.similar(snapshot.numbering.n_nodes).map(Keyed::graph), wishes);
         let (leftovers, n_listed) = (snapshot.leftovers, self.numbering.n_listed());
+        self.had_addresses = leftovers;
         let owners = rewrite::owners_of(&self.numbering.tensors[n_listed..]);
         let read_again = |numbering: &mut Numbering| Snapshot::new(numbering, graph, &lens).read(None, wishes);
         if let [owner] = &owners[..] {
