@@ -52,6 +52,20 @@ TEST(scheduler_sees_a_changed_assignment) {
     check_submitted();
 }
 
+TEST(graph_that_comes_again_without_its_assignments_stays_where_it_lies) {
+    DISCRETE();
+    ggml_backend_t second = DISCRETE();
+    new_sched();
+    tensor *x = on(second, input("x", WIDTH)), *y = output(on(second, times(2, x)));
+    struct job job = allocated(job_of(x, y, 2));
+    for (int round = 1; round <= 3; round++) {
+        ggml_backend_sched_reset(rig.sched);
+        submit(allocated(job), (float)round);
+        check_submitted();
+        CHECK(ggml_backend_sched_get_tensor_backend(rig.sched, y) == second);
+    }
+}
+
 TEST(scheduler_sees_a_changed_buffer_usage) {
     ggml_backend_t device = DISCRETE(.offloads = true);
     tensor *factor = stored(rig.cpu, WIDTH, 3);

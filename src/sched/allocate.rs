@@ -12,7 +12,6 @@ use crate::copy::route;
 use crate::ggml::Graph;
 use crate::plan::memory::MemoryMap;
 use crate::plan::outline::Kinds;
-use crate::plan::place;
 use crate::plan::reserve::Intent;
 use crate::plan::routing::Transfer;
 use crate::queue::Queue;
@@ -53,19 +52,6 @@ impl Scheduler {
         routed.kinds.differ_from(previous.map_or(&Kinds::default(), |previous| &previous.kinds), &self.backends.devices)
     }
 
-    /// Whether stock would give up its last layout for the graph that has just been placed, even if that fits.
-    fn stock_plans_anew(&self, previous: Option<&Routed>, routed: &Routed, intent: Intent) -> bool {
-        let (planner, has_moved) = (self.planner.borrow(), self.has_moved(previous, routed));
-        if !planner.had_addresses || intent != Intent::Run {
-            return self.stock_lacks_a_layout.take() || has_moved;
-        }
-        let (devices, oracle) = (&self.backends.devices, self.backends.oracle(&planner.numbering.tensors));
-        if has_moved || place::changes_once_allocated(&routed.graph, devices, &routed.routing.placement, &oracle) {
-            self.stock_lacks_a_layout.set(true);
-        }
-        has_moved
-    }
-
     /// Plans `graph` and makes the buffers that it needs.
     fn provide(&self, graph: Graph, intent: Intent) -> Result<(Cut, Rc<Arranged>), Error> {
         let previous = self.last.borrow().clone();
@@ -75,7 +61,8 @@ impl Scheduler {
             let in_place = self.in_place();
             let cut =
                 scopeguard::guard(self.cut(graph, intent == Intent::Run)?, |cut| self.planner.borrow().revert(&cut));
-            if self.stock_plans_anew(previous.as_deref(), cut.routed(), intent) {
+            let (has_moved, allocates) = (self.has_moved(previous.as_deref(), cut.routed()), intent == Intent::Run);
+            if self.planner.borrow_mut().stock_plans_anew(&self.backends, cut.routed(), has_moved, allocates) {
                 self.workspace.forget_last_layout();
             }
             let devices = &self.backends.devices;
@@ -194,6 +181,7 @@ impl Scheduler {
             Ok(Allocated::new(cut, arranged, self.settings.get(), fingerprint, planner.claim()))
         };
         let Some(allocated) = logged(self.provide(graph, Intent::Run).and_then(load)) else { return false };
+        self.planner.borrow_mut().note_allocated(&allocated.cut);
         self.provide_stream_slots(&allocated);
         self.allocated.replace(Some(Rc::new(allocated)));
         self.mark_assignments_used();

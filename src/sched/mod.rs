@@ -76,8 +76,6 @@ pub struct Scheduler {
     assignments: RefCell<Assignments>,
     /// The last graph that was placed, and whether there has been no reset since.
     last: RefCell<Option<Rc<Routed>>>,
-    /// Stock would have planned anew for a graph that had its addresses, and so have no layout for a fresh one.
-    stock_lacks_a_layout: Cell<bool>,
     is_placed: Cell<bool>,
     allocated: RefCell<Option<Rc<Allocated>>>,
     ordered: Ordered,
@@ -115,7 +113,6 @@ impl Scheduler {
             backends,
             assignments: RefCell::default(),
             last: RefCell::default(),
-            stock_lacks_a_layout: Cell::default(),
             is_placed: Cell::new(false),
             allocated: RefCell::default(),
             pace: pace::Pace::default(),

@@ -1,5 +1,6 @@
 //! Takes the caller's graph to a plan, through the plan cache.
 
+mod again;
 mod arrange;
 mod borrow;
 
@@ -23,6 +24,7 @@ use crate::plan::resize::{Answers, Recorder};
 use crate::plan::routing::Routing;
 use crate::plan::split::SplitId;
 use crate::plan::{self, Schedule};
+use again::Again;
 use borrow::Lender;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -115,8 +117,7 @@ pub struct Planner {
     /// That of the last graph to be placed, if it is borrowed.
     pub loan: Option<Arc<Loan>>,
     lenders: Vec<Lender>,
-    /// The last graph to be placed came with addresses in the scheduler's buffers.
-    pub had_addresses: bool,
+    again: Again,
 }
 
 /// How a graph is to be placed.
@@ -147,8 +148,8 @@ impl Buffers for Lens<'_> {
 
 impl Planner {
     pub fn new(workspace: &Workspace) -> Self {
-        let (numbering, cache, taken, loan, lenders, had_addresses) = Default::default();
-        Self { numbering, rewriter: Rewriter::shared(&workspace.owned), cache, taken, loan, lenders, had_addresses }
+        let (numbering, cache, taken, loan, lenders, again) = Default::default();
+        Self { numbering, rewriter: Rewriter::shared(&workspace.owned), cache, taken, loan, lenders, again }
     }
 
     /// Of the graph that was last placed.
@@ -186,13 +187,17 @@ impl Planner {
         self.rewriter.lock().restore_leafs(graph)?;
         let mut snapshot = Snapshot::new(&mut self.numbering, graph, &lens);
         let wished = wishes(snapshot.numbering);
+        let kept = self.again.assignments(graph, &snapshot.numbering.tensors, &wished.assigned, &workspace.owned);
+        let keep = |wishes: Wishes| Wishes { assigned: kept.clone().unwrap_or(wishes.assigned), ..wishes };
+        let wishes = |numbering: &Numbering| keep(wishes(numbering));
+        let wished = keep(wished);
         if let Some(routed) = self.cache.recognise(&mut snapshot, &wished, |entry| entry.in_place == in_place) {
-            self.had_addresses = snapshot.leftovers;
+            self.again.had_addresses = snapshot.leftovers;
             return Ok(routed);
         }
         let mut read = snapshot.read(self.cache.similar(snapshot.numbering.n_nodes).map(Keyed::graph), wishes);
         let (leftovers, n_listed) = (snapshot.leftovers, self.numbering.n_listed());
-        self.had_addresses = leftovers;
+        self.again.had_addresses = leftovers;
         let owners = rewrite::owners_of(&self.numbering.tensors[n_listed..]);
         let read_again = |numbering: &mut Numbering| Snapshot::new(numbering, graph, &lens).read(None, wishes);
         if let [owner] = &owners[..] {
